@@ -1,0 +1,1 @@
+"""What hosts run: configuration, the governor, the launcher, the run loop and the command line."""
