@@ -1,0 +1,90 @@
+"""An action's arguments, between Python values and JSON text."""
+
+import re
+from functools import partial
+from typing import Any
+
+import msgspec
+from msgspec import Raw
+
+from loopq.commands.errors import CommandDecodeError, CommandEncodeError
+from loopq.commands.jsontext import TOO_DEEP, check_text, compact, escape
+
+_encode_sorted = msgspec.json.Encoder(order="sorted").encode
+_to_builtins = partial(msgspec.to_builtins, str_keys=True, builtin_types=(Raw,))
+_PACKED_NON_FINITE = re.compile(b"\xcb[\x7f\xff][\xf0-\xff]")
+_MAX_INT_DIGITS = 4000  # Python refuses to convert much more
+
+
+def encode_arguments(value: object) -> Raw:
+    """Write `value` as compact JSON with sorted keys, so that equal arguments give equal bytes.
+
+    Takes whatever msgspec can encode. A Raw inside is copied as it is, and checked by `marshal_command`.
+    """
+    try:
+        try:
+            text = _encode_sorted(value)
+        except TypeError:
+            text = _encode_with_text_keys(value)
+        if b"null" in text:
+            _refuse_non_finite(value)
+    except RecursionError:
+        raise CommandEncodeError(f"cannot encode the value: it contains itself, or is {TOO_DEEP}") from None
+    except (TypeError, ValueError, OverflowError) as error:
+        raise CommandEncodeError(f"cannot encode the value: {error}") from None
+    return Raw(escape(text))
+
+
+def _encode_with_text_keys(value: object) -> bytes:
+    """msgspec sorts only keys that are already strings."""
+    size = len(msgspec.json.encode(value))
+    text = _encode_sorted(_to_builtins(value, order="sorted"))
+    if len(text) < size:
+        raise ValueError("two keys of one object are the same as text")
+    return text
+
+
+def _refuse_non_finite(value: object) -> None:
+    """msgspec writes NaN and infinity as null. MessagePack keeps their bits, which rules them out quickly."""
+    try:
+        if not _PACKED_NON_FINITE.search(msgspec.msgpack.encode(value)):
+            return
+    except OverflowError:  # an integer beyond 64 bits
+        pass
+    import json
+
+    try:
+        json.dumps(_to_builtins(value), allow_nan=False, default=len)
+    except ValueError:
+        raise ValueError("JSON has no NaN or infinity") from None
+
+
+def parse_json(text: bytes | str) -> Any:
+    """Read JSON that a person wrote. A number that Python cannot hold exactly stays as Raw text."""
+    import json
+
+    try:
+        data = (text.encode() if isinstance(text, str) else text).removeprefix(b"\xef\xbb\xbf")
+        check_text(data)
+        value = json.loads(data.decode(), parse_float=_exact_float, parse_int=_exact_int)
+        compact(data)  # json lets NaN and lone surrogates through
+    except ValueError as error:
+        raise CommandDecodeError(f"invalid JSON: {error}") from None
+    return value
+
+
+def _exact_int(text: str) -> int | Raw:
+    return int(text) if len(text) <= _MAX_INT_DIGITS else Raw(text.encode())
+
+
+def _exact_float(text: str) -> float | Raw:
+    number = float(text)
+    if repr(number) == text:
+        return number
+    from decimal import Decimal
+
+    try:
+        exact = Decimal(repr(number)) == Decimal(text)
+    except ArithmeticError:  # an exponent too large even for Decimal
+        exact = False
+    return number if exact else Raw(text.encode())

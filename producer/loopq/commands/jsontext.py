@@ -1,0 +1,51 @@
+"""Checks and rewrites of JSON text, with no Python loop over its characters. Faults are ValueErrors."""
+
+from itertools import accumulate
+
+import msgspec
+
+from loopq.commands.limits import MAX_DEPTH
+
+TOO_DEEP = f"nested more than {MAX_DEPTH} levels deep"
+
+_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")  # +1 and -1, as signed bytes
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
+_ESCAPES = [(char.encode()[-1], char.encode(), b"\\u%04x" % ord(char)) for char in "<>&\u2028\u2029"]
+
+
+def check_text(text: bytes, depth: int = 0) -> None:
+    """Check what msgspec does not when it skips a value: UTF-8, and the nesting of text that sits `depth` down.
+
+    Call it before any parser, since they all recurse.
+    """
+    if not text.isascii():
+        try:
+            text.decode()
+        except UnicodeDecodeError as error:
+            raise ValueError(f"not valid UTF-8 (byte {error.start})") from None
+    room = MAX_DEPTH - depth
+    marks = text.translate(_STEPS, _NOT_STRUCTURE)
+    if len(marks) <= room or marks.count(1) <= room:
+        return
+    if b"\\" in text:
+        marks = text.replace(b"\\\\", b"").replace(b'\\"', b"").translate(_STEPS, _NOT_STRUCTURE)
+    # Dropping two adjacent quotes moves no bracket into or out of a string, and leaves few strings to split on.
+    steps = b"".join(marks.replace(b'""', b"").split(b'"')[::2])
+    # Most containers are innermost ones, and dropping those takes off one level.
+    inner = steps.replace(b"\x01\xff", b"")
+    if bool(steps) + max(accumulate(memoryview(inner).cast("b"), initial=0)) > room:
+        raise ValueError(TOO_DEEP)
+
+
+def compact(text: bytes, depth: int = 0) -> bytes:
+    """Check that `text` is one JSON value, and remove the whitespace between its tokens."""
+    check_text(text, depth)
+    return msgspec.json.format(text, indent=-1)
+
+
+def escape(text: bytes) -> bytes:
+    """Escape the five characters that the wire never writes literally. In JSON they occur only in strings."""
+    for last_byte, literal, escaped in _ESCAPES:
+        if last_byte in text:
+            text = text.replace(literal, escaped)
+    return text
