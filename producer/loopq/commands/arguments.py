@@ -37,9 +37,9 @@ def encode_arguments(value: object) -> Raw:
 
 def _encode_with_text_keys(value: object) -> bytes:
     """msgspec sorts only keys that are already strings."""
-    size = len(msgspec.json.encode(value))
+    colons = msgspec.json.encode(value).count(b":")
     text = _encode_sorted(_to_builtins(value, order="sorted"))
-    if len(text) < size:
+    if text.count(b":") < colons:
         raise ValueError("two keys of one object are the same as text")
     return text
 
