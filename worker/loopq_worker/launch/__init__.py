@@ -1,0 +1,7 @@
+"""Runs bound programs from a small process of its own, which kills them when their worker or their lease is gone."""
+
+from loopq_worker.launch.client import Launcher
+from loopq_worker.launch.host import FROZEN_GRACE, clock
+from loopq_worker.launch.records import Confinement, Ended, Program
+
+__all__ = ["FROZEN_GRACE", "Confinement", "Ended", "Launcher", "Program", "clock"]

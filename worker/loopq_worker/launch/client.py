@@ -1,0 +1,226 @@
+"""The worker's side of the launcher."""
+
+import asyncio
+import os
+import socket
+import subprocess
+import sys
+from collections.abc import Callable, Sequence
+
+import msgspec
+
+from loopq_worker.errors import CommandUnconfined, ConfigError
+from loopq_worker.launch import wire
+from loopq_worker.launch.host import clock, kill_session
+from loopq_worker.launch.records import Ended, Program
+
+_BOOT = os.path.join(os.path.dirname(os.path.abspath(__file__)), "boot.py")
+_CLOSE_PATIENCE = 5.0
+_RESTART_INTERVAL = 0.5
+_OPT_INS = (
+    'To run them without a sandbox, pass --unconfined-bindings or set "unconfined_bindings": true in the bindings file.'
+)
+
+
+class Launcher:
+    """Runs jobs in a launcher process, and replaces that process if it dies. Every `run` gets exactly one `Ended`.
+
+    Use it from one event loop. The calls of one iteration travel as one write, and no callback is made from inside a
+    call. A job's number must not be used again before its `Ended`.
+    """
+
+    def __init__(
+        self,
+        programs: Sequence[Program],
+        on_ended: Callable[[list[Ended]], None],
+        on_lines: Callable[[int, list[bytes]], None] | None = None,
+    ) -> None:
+        self._programs = [msgspec.structs.replace(each, folder=os.path.abspath(each.folder)) for each in programs]
+        self._on_ended = on_ended
+        self._on_lines = on_lines
+        self._leases: dict[int, float] = {}
+        self._jobs: set[int] = set()
+        self._calls: list[wire.Message] = []
+        self._link: wire.Wire | None = None
+        self._keeper: asyncio.Task[None] | None = None
+        self._sandbox = ""
+        self._flush_due = False
+        self._congested = False
+        self._closing = False
+
+    async def start(self) -> None:
+        """Start the process. Raises `CommandUnconfined` or `ConfigError` if a program cannot be confined as asked."""
+        self._loop = asyncio.get_running_loop()
+        self._greeting: asyncio.Future[wire.Message] = self._loop.create_future()
+        try:
+            self._open()
+        except OSError as error:
+            raise ConfigError(f"The launcher process could not start: {error}") from None
+        self._keeper = self._loop.create_task(self._keep())
+        try:
+            kind, text = await self._greeting
+            if kind == wire.UNCONFINABLE:
+                raise CommandUnconfined(f"Actions cannot be sandboxed on this host: {text}. {_OPT_INS}")
+            if kind == wire.MISCONFIGURED:
+                raise ConfigError(text)
+        except BaseException:
+            await self.close()
+            raise
+        self._sandbox = text
+
+    @property
+    def pid(self) -> int:
+        """The current launcher process."""
+        return self._process.pid
+
+    def confinement(self, program: int) -> str:
+        """How a program is confined, as a short label."""
+        return "unconfined" if self._programs[program].confinement is None else self._sandbox
+
+    def renew(self, lease: int, deadline: float) -> None:
+        """Let a lease's programs start and run until `deadline` on `clock()`."""
+        self._leases[lease] = deadline
+        self._call((wire.RENEW, lease, deadline))
+
+    def revoke(self, lease: int) -> None:
+        """Treat a lease as run out, and forget it."""
+        self._leases.pop(lease, None)
+        self._call((wire.REVOKE, lease))
+
+    def run(self, job: int, program: int, lease: int, stdin: bytes) -> None:
+        self._jobs.add(job)
+        self._call((wire.RUN, job, program, lease, stdin))
+
+    def cancel(self, job: int) -> None:
+        """SIGTERM to the job's process group now, and SIGKILL two seconds later."""
+        if job in self._jobs:
+            self._call((wire.CANCEL, job))
+
+    async def close(self) -> None:
+        """Kill what still runs, report it, and wait until every process is gone."""
+        self._closing = True
+        if self._keeper is None:
+            return
+        if self._link is not None and not self._hung_up.done():
+            self._socket.shutdown(socket.SHUT_WR)
+        if not (await asyncio.wait([self._keeper], timeout=_CLOSE_PATIENCE))[0]:
+            self._hang_up()
+        await asyncio.shield(self._keeper)
+        self._flush()
+
+    def _call(self, message: wire.Message) -> None:
+        self._calls.append(message)
+        if not self._flush_due and self._keeper is not None:
+            self._flush_due = True
+            self._loop.call_soon(self._flush)
+
+    def _flush(self) -> None:
+        self._flush_due = False
+        if self._closing:
+            self._refuse_calls("the launcher is closed")
+        if (link := self._link) is None:
+            return
+        link.outbox += self._calls
+        self._calls.clear()
+        congested = not link.flush()
+        if congested and not self._congested:
+            self._loop.add_writer(link.fd, self._flush)
+        elif self._congested and not congested:
+            self._loop.remove_writer(link.fd)
+        self._congested = congested
+
+    def _refuse_calls(self, reason: str) -> None:
+        ended = [Ended(job, "not_started", detail=reason) for job in self._unsent_jobs()]
+        self._calls.clear()
+        self._report(ended)
+
+    def _unsent_jobs(self) -> list[int]:
+        return [call[1] for call in self._calls if call[0] == wire.RUN]
+
+    def _report(self, ended: list[Ended]) -> None:
+        if ended:
+            self._jobs.difference_update([each.job for each in ended])
+            self._on_ended(ended)
+
+    def _receive(self, link: wire.Wire) -> None:
+        messages = link.receive()
+        if messages is None:
+            return self._hang_up()
+        try:
+            for message in messages:
+                if message[0] == wire.LINES and self._on_lines is not None:
+                    self._on_lines(message[1], message[2])
+                elif message[0] != wire.ENDED:
+                    self._greet(message)
+        finally:  # A fault in `on_lines` must not lose the ends of other jobs.
+            self._report([Ended(*message[1:]) for message in messages if message[0] == wire.ENDED])
+        return None
+
+    def _greet(self, message: wire.Message) -> None:
+        if not self._greeting.done():
+            self._greeting.set_result(message)
+
+    def _open(self) -> None:
+        ours, theirs = socket.socketpair()
+        with theirs:
+            try:
+                self._process: subprocess.Popen[bytes] = subprocess.Popen(
+                    [sys.executable, "-I", "-S", "-X", "utf8", _BOOT],
+                    stdin=theirs.fileno(),
+                    stdout=subprocess.PIPE,
+                    cwd="/",
+                    env={"PATH": os.environ.get("PATH", os.defpath)},
+                    start_new_session=True,
+                )
+            except OSError:
+                ours.close()
+                raise
+        self._socket = ours
+        self._hung_up: asyncio.Future[None] = self._loop.create_future()
+        self._link = link = wire.Wire(ours.fileno())
+        programs = msgspec.to_builtins(self._programs)
+        link.outbox.append((os.getpid(), programs, self._on_lines is not None, os.path.expanduser("~"), self._sandbox))
+        link.outbox += [(wire.RENEW, *lease) for lease in self._leases.items()]
+        self._loop.add_reader(link.fd, self._receive, link)
+        self._flush()
+
+    def _hang_up(self) -> None:
+        if self._link is not None:
+            self._loop.remove_reader(self._link.fd)
+            self._loop.remove_writer(self._link.fd)
+            self._socket.close()
+            self._link = None
+            self._congested = False
+            self._hung_up.set_result(None)
+
+    async def _keep(self) -> None:
+        """Clear up after each launcher process, and start the next."""
+        while True:
+            opened = clock()
+            await self._hung_up
+            await asyncio.to_thread(_bury, self._process)
+            self._greet((wire.MISCONFIGURED, f"The launcher process ended with status {self._process.returncode}."))
+            vanished = sorted(self._jobs.difference(self._unsent_jobs()))
+            self._loop.call_soon(self._report, [Ended(job, "vanished", detail="the launcher died") for job in vanished])
+            await asyncio.sleep(0)
+            while self._link is None:
+                if not self._closing:
+                    await asyncio.sleep(opened + _RESTART_INTERVAL - clock())
+                if self._closing:
+                    return
+                try:
+                    self._open()
+                except OSError as error:
+                    opened = clock()
+                    self._loop.call_soon(self._refuse_calls, f"the launcher process could not start: {error}")
+
+
+def _bury(process: "subprocess.Popen[bytes]") -> None:
+    """Return once a launcher process and its programs are dead."""
+    assert process.stdout is not None
+    os.kill(process.pid, 9)  # Not `process.kill`, which may reap it: until then, nobody can reuse its session's number.
+    with process.stdout:
+        process.stdout.read()  # The keepers of sandboxed programs hold this pipe until their programs are dead.
+    while kill_session(process.pid):
+        pass
+    process.wait()

@@ -1,0 +1,51 @@
+"""What a worker tells its launcher, and what it hears back."""
+
+from msgspec import Struct
+
+
+class Confinement(Struct, frozen=True):
+    """What a sandboxed program may do beyond the defaults. Paths may start with `~` or be relative to its folder."""
+
+    read: tuple[str, ...] = ()
+    write: tuple[str, ...] = ()
+    network: bool | tuple[int, ...] = False
+    protect: tuple[str, ...] = ()
+    """Configuration files. A write grant that covers one is refused."""
+    hide: tuple[str, ...] = ()
+    """Never readable, such as the embedded server's folder."""
+
+
+class Program(Struct, frozen=True):
+    """One binding. With no `confinement` it runs unconfined."""
+
+    argv: tuple[str, ...]
+    folder: str
+    timeout: float
+    memory_mb: int | None = None
+    confinement: Confinement | None = None
+
+
+class Ended(Struct, gc=False):
+    """The end of one job.
+
+    `how` is one of:
+
+    - `exit`, `signal`: `code` is the status or the signal's number.
+    - `timeout`, `output_limit`: killed for it.
+    - `not_started`: `detail` says why. A job that is cancelled before its spawn ends so, with `cancelled` set.
+    - `lapsed`: its lease had run out, and it certainly never started.
+    - `expired`: killed because its lease ran out, or because the launcher was closed.
+    - `vanished`: the launcher process died. The program is dead, and may or may not have run.
+
+    With `overflow`, `stdout` holds only the tail of the output. `stderr` is always a tail.
+    """
+
+    job: int
+    how: str
+    code: int = 0
+    cancelled: bool = False
+    stdout: bytes = b""
+    overflow: bool = False
+    stderr: bytes = b""
+    seconds: float = 0.0
+    detail: str = ""

@@ -1,0 +1,253 @@
+"""The launcher process: one thread that starts jobs, keeps their deadlines and reports their ends."""
+
+import errno
+import gc
+import math
+import os
+import resource
+import select
+import selectors
+import signal
+from collections import deque
+from typing import Any
+
+from loopq_worker.launch import wire
+from loopq_worker.launch.groups import Groups
+from loopq_worker.launch.host import Watchdog, clock, exited_child
+from loopq_worker.launch.job import Job
+from loopq_worker.launch.spawn import Spawner
+
+CANCEL_GRACE = 2.0
+_YOUTH = 0.01  # Seconds for which a job's outputs go unwatched.
+_CHATTY = 32768  # A program that last printed this much is watched from its start, lest it wait on a full pipe.
+_BURST = 16  # Spawns between two looks at everything else.
+_ROUND = 1.0  # The longest time between two checks of the deadlines.
+
+
+class Server:
+    def __init__(self, link: wire.Wire, worker: int, programs: list[dict[str, Any]], wants_lines: bool) -> None:
+        self._link = link
+        self._worker = worker
+        self._wants_lines = wants_lines
+        self._spawners = [Spawner(each["argv"], each["folder"], each["memory_mb"]) for each in programs]
+        self._timeouts: list[float] = [each["timeout"] for each in programs]
+        self._chatty = [False] * len(programs)
+        self._selector = selectors.DefaultSelector()
+        self._groups = Groups(self._exited)
+        self._watchdog = Watchdog()
+        self._leases: dict[int, float] = {}
+        self._guarded: set[int] = set()  # Leases that have had a program since the last check.
+        self._waiting: deque[Job] = deque()
+        self._running: dict[int, Job] = {}
+        self._young: dict[int, Job] = {}
+        self._due = 0.0
+        self._stalled = False  # The first waiting job needs something that a running one holds.
+        self._congested = False
+        self._open = True
+
+        self._wakeups, notify = os.pipe()
+        os.set_blocking(notify, False)
+        signal.set_wakeup_fd(notify, warn_on_full_buffer=False)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        self._selector.register(self._wakeups, selectors.EVENT_READ, self._reap)
+        self._selector.register(link.fd, selectors.EVENT_READ, self._receive)
+
+    def serve(self, backlog: list[wire.Message]) -> None:
+        self._obey(backlog)
+        while self._open or self._running:
+            for key, _ in self._selector.select(self._patience()):
+                key.data()
+            if self._waiting:
+                self._start_some()
+            now = clock()
+            if now >= self._due:
+                self._check(now)
+            while self._young and (job := next(iter(self._young.values()))).started + _YOUTH <= now:
+                self._young.pop(job.number).watch()
+                self._stalled = False
+            if self._open and (self._link.outbox or self._congested):
+                self._flush()
+        os.set_blocking(self._link.fd, True)
+        while not self._link.flush():
+            pass
+
+    def _patience(self) -> float:
+        if self._waiting and not self._stalled:
+            return 0.0
+        return min(self._due - clock(), _YOUTH if self._young else _ROUND)
+
+    def _flush(self) -> None:
+        congested = not self._link.flush()
+        if congested != self._congested:
+            self._congested = congested
+            events = selectors.EVENT_READ | (selectors.EVENT_WRITE if congested else 0)
+            self._selector.modify(self._link.fd, events, self._receive)
+
+    def _receive(self) -> None:
+        messages = self._link.receive()
+        if messages is None:
+            self._shut()
+        else:
+            self._obey(messages)
+
+    def _obey(self, messages: list[wire.Message]) -> None:
+        for message in messages:
+            kind = message[0]
+            if kind == wire.RUN:
+                _, number, program, lease, stdin = message
+                job = Job(number, program, lease, stdin, self._selector, self._link.outbox, self._wants_lines)
+                self._waiting.append(job)
+            elif kind == wire.RENEW:
+                self._leases[message[1]] = message[2]
+                if message[1] in self._guarded:
+                    self._guard()
+            elif kind == wire.REVOKE:
+                self._leases.pop(message[1], None)
+                self._check(clock())
+            else:
+                self._cancel(message[1])
+
+    def _shut(self) -> None:
+        """The worker is gone, or has finished."""
+        self._open = False
+        self._selector.unregister(self._link.fd)
+        self._leases.clear()
+        self._check(clock())
+
+    def _start_some(self) -> None:
+        for _ in range(min(_BURST, len(self._waiting))):
+            job = self._waiting[0]
+            now = clock()
+            if now >= self._due:
+                return
+            if self._leases.get(job.lease, 0.0) <= now:
+                job.finish("lapsed", 0, 0.0)
+            elif not self._start(job, now):
+                return
+            self._waiting.popleft()
+
+    def _start(self, job: Job, now: float) -> bool:
+        """Start a job or report that it cannot start. False means that it must wait."""
+        if job.lease not in self._guarded:
+            self._guarded.add(job.lease)
+            self._guard()
+            if self._leases[job.lease] <= clock():  # Frozen between the caller's check and the watchdog's start.
+                return False
+        spawner = self._spawners[job.program]
+        try:
+            pipes = job.open()
+            try:
+                self._groups.start(job, spawner, pipes)
+                # Only now, so that a program which outlives a launcher killed in mid-spawn has no arguments to act on.
+                job.feed()
+            finally:
+                for end in pipes:
+                    os.close(end)
+        except (OSError, ValueError) as error:
+            job.close()
+            if isinstance(error, OSError) and error.errno == errno.EMFILE:
+                self._stalled = not _raise_descriptor_limit()
+                if self._running or not self._stalled:
+                    return False
+            self._stalled = False
+            job.finish("not_started", 0, 0.0, spawner.explain(error))
+            return True
+        job.started = now
+        job.kill_at = now + self._timeouts[job.program]
+        if job.kill_at < self._due:
+            self._due = job.kill_at
+        self._running[job.number] = job
+        if self._chatty[job.program]:
+            job.watch()
+        else:
+            self._young[job.number] = job
+        return True
+
+    def _cancel(self, number: int) -> None:
+        if job := self._running.get(number):
+            self._reap_exited()  # A program that has already finished was not cancelled.
+            if number in self._running and not job.cancelled and not job.killed_for:
+                job.cancelled = True
+                job.send_signal(signal.SIGTERM)
+                job.kill_at = min(job.kill_at, clock() + CANCEL_GRACE)
+                self._due = min(self._due, job.kill_at)
+        elif job := next((each for each in self._waiting if each.number == number), None):
+            self._waiting.remove(job)
+            job.cancelled = True
+            job.finish("not_started", 0, 0.0, "cancelled before it started")
+
+    def _check(self, now: float) -> None:
+        """Act on every deadline that has passed, and find the next."""
+        if self._open and os.getppid() != self._worker:  # A fork of the dead worker may be holding the socket open.
+            return self._shut()
+        self._reap_exited()
+        live = {lease for lease, deadline in self._leases.items() if deadline > now}
+        for job in self._running.values():
+            if job.lease not in live and not job.killed_for:
+                job.kill("expired")
+            elif job.kill_at <= now:
+                job.kill("signal" if job.cancelled else "timeout")
+        for job in self._waiting:
+            if job.lease not in live:
+                job.finish("lapsed", 0, 0.0)
+        self._waiting = deque(job for job in self._waiting if job.lease in live)
+        self._due = min([now + _ROUND, *(job.kill_at for job in self._running.values())])
+        self._guarded = {job.lease for job in self._running.values()} & live
+        self._stalled = False
+        return self._guard()
+
+    def _guard(self) -> None:
+        deadline = min([self._leases[lease] for lease in self._guarded], default=math.inf)
+        self._watchdog.set(deadline)
+        self._due = min(self._due, deadline)
+
+    def _reap(self) -> None:
+        os.read(self._wakeups, 4096)
+        self._reap_exited()
+
+    def _reap_exited(self) -> None:
+        while pid := exited_child():
+            self._groups.reap(pid)
+
+    def _exited(self, job: Job, code: int) -> None:
+        """`code` is the exit status, or a signal's number made negative."""
+        how = "exit" if code >= 0 else job.killed_for or "signal"
+        del self._running[job.number]
+        self._young.pop(job.number, None)
+        self._stalled = False
+        job.finish(how, abs(code), clock() - job.started)
+        self._chatty[job.program] = job.size > _CHATTY
+
+
+def _raise_descriptor_limit() -> bool:
+    """Programs inherit the limit, and some are slow or wrong under a high one, so it rises only with need."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = soft * 2 if hard == resource.RLIM_INFINITY else min(soft * 2, hard)
+    try:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+    except (OSError, ValueError):
+        return False
+    return wanted > soft
+
+
+def main() -> None:
+    """Serve the worker at the other end of stdin."""
+    for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP, signal.SIGPIPE}:
+        signal.signal(number, signal.SIG_DFL)
+    # A service manager may send these to every process. The worker decides what they mean.
+    signal.pthread_sigmask(signal.SIG_SETMASK, {signal.SIGINT, signal.SIGTERM, signal.SIGHUP})
+    link = wire.Wire(0)
+    messages: list[wire.Message] | None = []
+    while not messages:
+        select.select([link.fd], [], [])
+        if (messages := link.receive()) is None:
+            return
+    worker, programs, wants_lines, _home, _mode = messages[0]
+    if any(each["confinement"] is not None for each in programs):
+        link.outbox.append((wire.UNCONFINABLE, "this build has no sandbox"))
+        link.flush()
+        return
+    server = Server(link, worker, programs, wants_lines)
+    link.outbox.append((wire.READY, ""))
+    gc.freeze()
+    server.serve(messages[1:])

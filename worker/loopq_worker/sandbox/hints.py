@@ -1,0 +1,34 @@
+"""Guesses, from a failed action's stderr, which setting the sandbox wants."""
+
+import re
+
+_WHERE = "in this action's table in loopq.toml"
+_MEMORY = f"The action may have run out of memory: raise `memory_mb` {_WHERE}."
+_NETWORK = f"The sandbox may have refused the network: set `network = true`, or list the TCP ports, {_WHERE}."
+_TEMPORARY = f"This host gives actions no private /tmp: add a directory for temporary files to `write` {_WHERE}."
+_WRITE = f"The sandbox may have refused a write: add the file's directory to `write` {_WHERE}."
+_READ = f"The sandbox may have refused a read: add the path to `read` {_WHERE}."
+_EITHER = f"The sandbox may have refused a file: add its path to `read`, or to `write` to change it, {_WHERE}."
+_UNSEEN = f"If that file exists, the sandbox is hiding it: add its path to `read` or `write` {_WHERE}."
+
+_DENIED = r"(permission denied|operation not permitted|EACCES|EPERM)"
+_RULES = (
+    (r"MemoryError|out of memory|cannot allocate|bad_alloc|memory exhausted|allocation failed|ENOMEM", _MEMORY),
+    (r"can't start new thread", _MEMORY),
+    (r"(could not|couldn't|unable to) (resolve|connect)|failed to connect|name resolution|getaddrinfo", _NETWORK),
+    (r"EAI_AGAIN|urlopen error|new connection|socket\.py.*\n(.*\n){1,3}PermissionError", _NETWORK),
+    (rf"\b(socket|connect|listen|bind|dial)\b:? (.* )?{_DENIED}", _NETWORK),
+    (rf"no usable temporary directory|mktemp: .*{_DENIED}", _TEMPORARY),
+    (r"read-only file system|EROFS", _WRITE),
+    (rf"(cannot|can't|could not|failed to|unable to) (create|write|touch|remove|move|make).*{_DENIED}", _WRITE),
+    (rf"(changing|setting) (permissions|ownership|times).*{_DENIED}", _WRITE),
+    (rf"(^(\S*/)?(cat|head|tail|grep|ls): |(cannot|can't) (open|read)|for reading).*{_DENIED}", _READ),
+    (_DENIED, _EITHER),
+    (r"/tmp/.*(no such file|nonexistent)|(no such file|ENOENT).*/tmp/", _UNSEEN),
+)
+
+
+def hint(stderr: str) -> str | None:
+    """A sentence that names the `loopq.toml` setting which probably needs changing, if anything points to one."""
+    tail = stderr[-4096:]
+    return next((advice for pattern, advice in _RULES if re.search(pattern, tail, re.IGNORECASE | re.MULTILINE)), None)
