@@ -1,0 +1,126 @@
+"""Checks an action's arguments against the schema that its protocol declares."""
+
+from collections.abc import Iterator
+from graphlib import CycleError, TopologicalSorter
+from itertools import islice
+from typing import Any
+from urllib.parse import unquote
+
+from loopq_worker.config import syntax
+from loopq_worker.config.nodes import Node, nearest, spell
+from loopq_worker.governor import schemas
+from loopq_worker.governor.schemas import Schema, Steps
+from loopq_worker.governor.wording import printable, quote, shorten
+
+DRAFT = "https://json-schema.org/draft/2020-12/schema"
+MAX_REFERENCES = 500
+MAX_SUBSCHEMAS_FOR_A_VALUE = 10_000
+
+# Keywords whose subschemas apply to the value itself, not to a part of it.
+_IN_PLACE = frozenset({"allOf", "anyOf", "dependencies", "dependentSchemas", "else", "if", "not", "oneOf", "then"})
+_KEYWORDS = (
+    (schemas.ONE_SCHEMA | schemas.LIST_OF_SCHEMAS | schemas.MAP_OF_SCHEMAS | schemas.ANNOTATIONS)
+    | {"$anchor", "$id", "$ref", "const", "contentEncoding", "contentMediaType", "dependentRequired", "enum"}
+    | {"exclusiveMaximum", "exclusiveMinimum", "format", "maximum", "minimum", "multipleOf", "pattern", "required"}
+    | {f"{bound}{what}" for bound in ("max", "min") for what in ("Contains", "Items", "Length", "Properties")}
+    | {"type", "uniqueItems"}
+)
+
+
+class ArgumentSchema:
+    def __init__(self, schema: Schema) -> None:
+        import jsonschema_rs
+
+        self._schema = schema
+        self._invalid = jsonschema_rs.ValidationError
+        # The mask keeps the arguments' values, which may be secret or huge, out of messages.
+        self._validator = jsonschema_rs.Draft202012Validator(schema, offline=True, mask="the value")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ArgumentSchema, (self._schema,)
+
+    def check(self, raw_json: bytes) -> str | None:
+        try:
+            self._validator.validate(syntax.decode_json(raw_json.decode()))
+        except self._invalid as error:
+            where = shorten(spell(["arguments", *error.instance_path]), 200)
+            return f"{where}: {printable(shorten(error.message, 300))} (rule {quote(error.kind.name)})"
+        except syntax.Malformed as error:
+            return f"arguments: {error}"
+        except UnicodeError:
+            return "arguments: some text is not valid Unicode"
+        except ValueError as error:  # The validator's own limits, such as on depth.
+            return f"arguments: cannot be checked: {printable(shorten(str(error), 300))}"
+        return None
+
+
+def compile_schema(node: Node) -> ArgumentSchema:
+    import jsonschema_rs
+
+    if not isinstance(node.value, dict | bool):
+        node.expected("a JSON Schema")
+    _check_references(node)
+    try:
+        return ArgumentSchema(node.value)
+    except jsonschema_rs.ValidationError as error:
+        try:
+            culprit = node.child(*error.instance_path)
+        except (LookupError, TypeError):  # The path is not always from the root.
+            culprit = node
+        culprit.fail(f"not a valid JSON Schema (draft 2020-12): {printable(shorten(error.message, 300))}")
+    except (ValueError, jsonschema_rs.ReferencingError) as error:
+        node.fail(f"not a valid JSON Schema (draft 2020-12): {printable(shorten(str(error), 300))}")
+
+
+def unknown_keywords(node: Node) -> Iterator[str]:
+    """Yields warnings. JSON Schema allows any keyword, so a misspelt one would let arguments through in silence."""
+    found = (part.child(key) for part in _walk(node) for key in part.value if key not in _KEYWORDS and key[:2] != "x-")
+    for member in islice(found, 5):
+        match = nearest(str(member.steps[-1]), sorted(_KEYWORDS))
+        hint = f"; did you mean {quote(match)}?" if match else ""
+        yield member.say(f"not a JSON Schema keyword, so it checks nothing{hint}")
+
+
+def _walk(node: Node) -> Iterator[Node]:
+    if isinstance(node.value, dict):
+        yield node
+        for steps, _ in schemas.subschemas(node.value):
+            yield from _walk(node.child(*steps))
+
+
+def _check_references(root: Node) -> None:
+    """Refuses references that leave the schema, loop, or multiply until one check would take hours."""
+    parts = list(_walk(root))
+    targets: dict[str, Steps] = {}
+    for part in parts:
+        steps = part.steps[len(root.steps) :]
+        targets["#" + "".join("/" + str(step).replace("~", "~0").replace("/", "~1") for step in steps)] = part.steps
+        if "$anchor" in part.value and targets.setdefault(f"#{part.child('$anchor').text()}", part.steps) != part.steps:
+            part.child("$anchor").fail("this anchor is declared twice")
+        for keyword in ("$dynamicRef", "$dynamicAnchor", "$recursiveRef", *(["$id"] if steps else [])):
+            if keyword in part.value:
+                part.child(keyword).fail(f"{quote(keyword)} is not supported here")
+        if part.value.get("$schema", DRAFT) not in (DRAFT, DRAFT + "#"):
+            part.child("$schema").fail(f"only draft 2020-12 is supported: write {DRAFT}, or leave the key out")
+    if sum("$ref" in part.value for part in parts) > MAX_REFERENCES:
+        root.fail(f'holds more than {MAX_REFERENCES} "$ref" keywords')
+
+    applies: dict[Steps, list[Steps]] = {}
+    for part in parts:
+        applies[part.steps] = [part.steps + s for s, _ in schemas.subschemas(part.value) if s[0] in _IN_PLACE]
+        if "$ref" in part.value:
+            reference = part.child("$ref")
+            if unquote(reference.text()) not in targets:
+                reference.fail(
+                    f'{quote(reference.value)} names no object in this schema, as "#/$defs/name" would; '
+                    "nothing is fetched from files or the network"
+                )
+            applies[part.steps].append(targets[unquote(reference.value)])
+    counts: dict[Steps, int] = {}
+    try:
+        for steps in TopologicalSorter(applies).static_order():
+            counts[steps] = 1 + sum(counts[other] for other in applies[steps])
+            if counts[steps] > MAX_SUBSCHEMAS_FOR_A_VALUE:
+                root.fail(f"applies more than {MAX_SUBSCHEMAS_FOR_A_VALUE} subschemas to one value")
+    except CycleError as error:
+        root.child(*error.args[1][0][len(root.steps) :]).fail('leads back to itself through "$ref"')

@@ -1,0 +1,62 @@
+"""Checks a bindings file: one program for each action of a protocol."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from loopq_worker.config.documents import Document
+from loopq_worker.config.nodes import Node, Source
+from loopq_worker.governor.wording import listing, quote
+
+DEFAULT_TIMEOUT_SECONDS = 60
+MAX_TIMEOUT_SECONDS = 3600
+
+
+@dataclass(frozen=True, slots=True)
+class Bindings:
+    root: Node
+    document: Document
+    argv: dict[str, tuple[str, ...]]
+    timeout: float
+    unconfined: bool
+
+
+def read_bindings(file: Path, find_document: Callable[[Node], Document]) -> Bindings:
+    """Reports the first defect. The order of the checks is part of the format."""
+    root = Source.read(file, "json").parse()
+    members = root.members(("protocol", "bindings"), ("timeout_seconds", "unconfined_bindings"))
+    given = {key: member for key, member in members.items() if member.value is not None}
+    members["protocol"].text()
+    items = [item.members(("action", "argv")) for item in members["bindings"].items()]
+    for item in items:
+        for word in (item["action"], *item["argv"].items()):
+            word.text()
+    if timeout := given.get("timeout_seconds"):
+        timeout.integer()
+    unconfined = "unconfined_bindings" in given and given["unconfined_bindings"].boolean()
+
+    document = find_document(members["protocol"])
+    name = document.protocol.name
+    if document.artifacts != ("intent",):
+        members["protocol"].fail(
+            f'{document.root.source.path} must declare the one artifact "intent" (artifacts: {{intent: {{}}}}), '
+            f"but declares {listing(document.artifacts) or 'none'}"
+        )
+    seconds = timeout.integer_in(1, MAX_TIMEOUT_SECONDS) if timeout else DEFAULT_TIMEOUT_SECONDS
+
+    argv: dict[str, tuple[str, ...]] = {}
+    for item in items:
+        action = item["action"].one_of(document.protocol.actions, f"an action of {name}")
+        if action in argv:
+            item["action"].fail(f"{quote(action)} is bound twice")
+        argv[action] = _argv(item["argv"], action)
+    return Bindings(root, document, argv, float(seconds), unconfined)
+
+
+def _argv(node: Node, action: str) -> tuple[str, ...]:
+    if not node.value or not node.value[0]:
+        node.fail(f"names no program for {quote(action)}: its first word is missing or empty")
+    for word in node.items():
+        if "\0" in word.value:
+            word.fail("holds a NUL character, which no program can receive")
+    return tuple(node.value)

@@ -1,0 +1,183 @@
+"""Reads `loopq.toml`.
+
+To add a key, add a field to the class of its table and a reader to the table of readers beside that class.
+"""
+
+import os
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from loopq_worker.config.nodes import Node, Source
+from loopq_worker.errors import ConfigError
+from loopq_worker.governor.wording import UNIT_SECONDS, duration, quote
+
+FILE_NAME = "loopq.toml"
+DAY = UNIT_SECONDS["d"]
+DEFAULT_KEEP_IDS = 7 * DAY
+
+_Readers: TypeAlias = Mapping[str, Callable[[Node], Any]]
+_DURATION = re.compile(r"([0-9]{1,18}(?:\.[0-9]{1,18})?) ?([smhd]?)")
+_DURATION_FORMS = 'a number of seconds, or text such as "90s", "10m", "24h" or "7d"'
+
+
+def parse_duration(text: str) -> float:
+    """Returns the seconds in "90", "90s", "10m", "1.5h" or "7d". Raises ConfigError for anything else."""
+    match = _DURATION.fullmatch(text.strip())
+    if not match:
+        raise ConfigError(f"{quote(text)} is not a duration: write {_DURATION_FORMS}")
+    return float(match[1]) * UNIT_SECONDS[match[2] or "s"]
+
+
+def _duration(node: Node, low: float, high: float) -> float:
+    seconds = node.value
+    if isinstance(seconds, str) and _DURATION.fullmatch(seconds.strip()):
+        seconds = parse_duration(seconds)
+    if type(seconds) not in (int, float):
+        node.expected(_DURATION_FORMS)
+    if not low <= seconds <= high:
+        node.expected(f"from {duration(low)} to {duration(high)}")
+    return float(seconds)
+
+
+def _names(node: Node) -> dict[str, Node]:
+    return {item.text(): item for item in node.items()}
+
+
+def _paths(node: Node) -> tuple[Path, ...]:
+    paths = []
+    for item in node.items():
+        if not item.text() or "\0" in item.text():
+            item.expected("a path")
+        expanded = os.path.expanduser(item.text())
+        if expanded.startswith("~"):
+            item.fail(f'{quote(item.text())} names no home folder; start with "./" for a file of that name')
+        paths.append(Path(os.path.normpath(node.source.path.parent / expanded)))
+    return tuple(dict.fromkeys(paths))
+
+
+def _network(node: Node) -> bool | tuple[int, ...]:
+    if isinstance(node.value, bool):
+        return node.value
+    if not isinstance(node.value, list):
+        node.expected("true, false or a list of TCP ports")
+    return tuple(dict.fromkeys(item.integer_in(1, 65_535) for item in node.items())) or False
+
+
+def _table(node: Node, readers: _Readers) -> dict[str, Any]:
+    return {key: readers[key](member) for key, member in node.members(optional=readers).items()}
+
+
+@dataclass(frozen=True, kw_only=True)
+class ActionSettings:
+    timeout: float
+    read: tuple[Path, ...] = ()
+    write: tuple[Path, ...] = ()
+    network: bool | tuple[int, ...] = False
+    max_concurrent: int | None = None
+    memory_mb: int | None = None
+    context: bool = False
+
+
+_ACTION: _Readers = {
+    "read": _paths,
+    "write": _paths,
+    "network": _network,
+    "timeout_seconds": partial(_duration, low=0.1, high=DAY),
+    "max_concurrent": partial(Node.integer_in, low=1, high=100_000),
+    "memory_mb": partial(Node.integer_in, low=1, high=16 * 1024 * 1024),
+    "context": Node.boolean,
+}
+
+
+def _actions(node: Node) -> dict[str, dict[str, Any]]:
+    """Returns, for each action, the fields of ActionSettings that the file sets."""
+    actions = {}
+    for name, table in node.entries().items():
+        for key, member in table.entries().items():
+            if key not in _ACTION and isinstance(member.value, dict):
+                member.fail(f"unknown key; an action's name needs quotes if it has a dot: {quote(f'{name}.{key}')}")
+        actions[name] = _table(table, _ACTION)
+        if "timeout_seconds" in actions[name]:
+            actions[name]["timeout"] = actions[name].pop("timeout_seconds")
+    return actions
+
+
+@dataclass(frozen=True, kw_only=True)
+class Authority:
+    """The keys that go at the top of the file or under one protocol. Capabilities map to where they were written."""
+
+    grant: dict[str, Node] = field(default_factory=dict)
+    deny: dict[str, Node] = field(default_factory=dict)
+    gate_timeout: float | None = None
+
+
+_AUTHORITY: _Readers = {"grant": _names, "deny": _names, "gate_timeout": partial(_duration, low=0.1, high=365 * DAY)}
+
+
+@dataclass(frozen=True, kw_only=True)
+class ProtocolSettings(Authority):
+    actions: dict[str, dict[str, Any]] = field(default_factory=dict)
+
+
+_PROTOCOL: _Readers = {**_AUTHORITY, "actions": _actions}
+
+
+@dataclass(frozen=True, kw_only=True)
+class StoreSettings:
+    """Times are in seconds. None means not set, so that the store keeps the value that it has."""
+
+    keep_ids: float | None = None
+    keep_results: float | None = None
+    max_events: int | None = None
+
+
+_STORE: _Readers = {
+    "keep_ids": partial(_duration, low=1, high=3650 * DAY),
+    "keep_results": partial(_duration, low=1, high=3650 * DAY),
+    "max_events": partial(Node.integer_in, low=1, high=1_000_000_000),
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings(Authority):
+    root: Node
+    exists: bool
+    protocols: dict[str, ProtocolSettings] = field(default_factory=dict)
+    store: dict[str, Any] = field(default_factory=dict)
+
+
+_TOP: _Readers = {
+    **_AUTHORITY,
+    "protocols": lambda node: {name: ProtocolSettings(**_table(t, _PROTOCOL)) for name, t in node.entries().items()},
+    "store": partial(_table, readers=_STORE),
+}
+
+
+def read_settings(folder: Path) -> Settings:
+    path = folder / FILE_NAME
+    exists = os.path.lexists(path)  # A dangling link is an error: the file that it stood for may hold denials.
+    root = (Source.read(path, "toml") if exists else Source(path, "toml", "")).parse()
+    return Settings(root=root, exists=exists, **_table(root, _TOP))
+
+
+def merge_store(folders: Sequence[Settings]) -> StoreSettings:
+    """Joins the `[store]` tables of a worker's folders, which all speak of one store."""
+    setters: dict[str, Settings] = {}
+    for settings in folders:
+        for key, value in settings.store.items():
+            first = setters.setdefault(key, settings)
+            if first.store[key] != value:
+                settings.root.child("store", key).fail(
+                    f"differs from {first.root.source.path}; a worker has one store, so its folders must agree"
+                )
+    store = StoreSettings(**{key: settings.store[key] for key, settings in setters.items()})
+    keep_ids = store.keep_ids or DEFAULT_KEEP_IDS
+    if store.keep_results and store.keep_results > keep_ids:
+        setters["keep_results"].root.child("store", "keep_results").fail(
+            f"must not be longer than keep_ids, which is {duration(keep_ids)}"
+        )
+    return store

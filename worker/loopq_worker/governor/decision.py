@@ -1,0 +1,138 @@
+"""The answer to "may this action start?", with its reasons as data and in words."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import Literal, TypeAlias
+
+from loopq_worker.governor.predicates import (
+    TRUE,
+    UNKNOWN,
+    VALUE_NAMES,
+    ClaimTest,
+    Evaluation,
+    EvidenceTest,
+    Predicate,
+)
+from loopq_worker.governor.wording import duration, listing, quote
+
+Reason: TypeAlias = dict[str, str | bool]
+
+MAX_CLAUSES = 4
+
+
+@dataclass(frozen=True, slots=True)
+class Decision:
+    """`needs` is set when approval is required, and `denied` when a denial is what blocks."""
+
+    status: Literal["admissible", "approval-required", "blocked"]
+    needs: tuple[str, ...] = ()
+    denied: tuple[str, ...] = ()
+    reasons: tuple[Reason, ...] = ()
+    explanation: str = ""
+
+    def explain(self) -> str:
+        """Says what is missing, in one line of bounded length."""
+        return self.explanation
+
+
+ADMISSIBLE = Decision("admissible", explanation="the action may start")
+
+
+def denied_by(action: str, capabilities: tuple[str, ...]) -> Decision:
+    reasons: list[Reason] = [{"capability": name, "decision": "denied"} for name in capabilities]
+    words = f"action {quote(action)} is blocked: it requires the denied {_capabilities(capabilities)}"
+    return Decision("blocked", denied=capabilities, reasons=tuple(reasons), explanation=words)
+
+
+def awaiting(action: str, capabilities: tuple[str, ...]) -> Decision:
+    reasons: list[Reason] = [{"capability": name, "decision": "none"} for name in capabilities]
+    words = f"action {quote(action)} needs approval for the {_capabilities(capabilities)}"
+    return Decision("approval-required", needs=capabilities, reasons=tuple(reasons), explanation=words)
+
+
+def unmet(action: str, precondition: Predicate, state: Evaluation, producers: Mapping[str, Sequence[str]]) -> Decision:
+    clauses = _some(_Explanation(state, producers).clauses(precondition), "; ") or "its precondition can never be met"
+    words = f"action {quote(action)} is blocked: {clauses}"
+    return Decision("blocked", reasons=reasons_for(precondition, state), explanation=words)
+
+
+def reasons_for(predicate: Predicate, state: Evaluation) -> tuple[Reason, ...]:
+    """Lists the failing leaves of a predicate that is not true: once each, sorted, claims first."""
+    blamed = [leaf for leaf, _ in state.blame(predicate)]
+    claims = {leaf.claim for leaf in blamed if isinstance(leaf, ClaimTest)}
+    kinds = {(leaf.kind, leaf.subject or "") for leaf in blamed if isinstance(leaf, EvidenceTest)}
+    reasons: list[Reason] = [{"claim": name, "value": VALUE_NAMES[state.claim(name)]} for name in sorted(claims)]
+    for kind, subject in sorted(kinds):
+        reasons.append({"evidence": kind, "present": bool(state.live(kind))})
+        if subject:
+            reasons[-1]["subject"] = subject
+    return tuple(reasons) or ({"requirement": "unsatisfiable"},)
+
+
+def _capabilities(names: tuple[str, ...]) -> str:
+    return f"{'capability' if len(names) == 1 else 'capabilities'} {listing(names)}"
+
+
+def _some(clauses: Iterator[str], separator: str) -> str:
+    shown = list(islice(clauses, MAX_CLAUSES + 1))
+    if len(shown) > MAX_CLAUSES:
+        shown[-1] = "more besides"
+    return separator.join(shown)
+
+
+@dataclass(slots=True)
+class _Explanation:
+    state: Evaluation
+    producers: Mapping[str, Sequence[str]]
+
+    def clauses(self, predicate: Predicate) -> Iterator[str]:
+        for leaf, wanted in dict.fromkeys(self.state.blame(predicate)):
+            if isinstance(leaf, EvidenceTest):
+                yield self._evidence(leaf, wanted)
+                continue
+            if leaf.expected == UNKNOWN:
+                needed = "unknown" if wanted == TRUE else "true or false"
+            else:
+                needed = VALUE_NAMES[leaf.expected * wanted]
+            value = VALUE_NAMES[self.state.claim(leaf.claim)]
+            causes = _some(self._causes(leaf, wanted), ", and ") or "no evidence can change it"
+            yield f"claim {quote(leaf.claim)} must be {needed} but is {value}, because {causes}"
+
+    def _causes(self, test: ClaimTest, wanted: int) -> Iterator[str]:
+        """Describes the evidence at the bottom of a claim, through any number of other claims."""
+        seen: set[object] = set()
+        pending: list[tuple[EvidenceTest | ClaimTest, int]] = [(test, wanted)]
+        while pending:
+            leaf, wanted = pending.pop()
+            if isinstance(leaf, EvidenceTest):
+                if (leaf.kind, leaf.result) not in seen:
+                    seen.add((leaf.kind, leaf.result))
+                    yield self._evidence(leaf, wanted)
+                continue
+            # For `is: unknown`, show whatever holds the claim at its present value.
+            target = leaf.expected * wanted or -self.state.claim(leaf.claim) or TRUE
+            if (leaf.claim, target) not in seen:
+                seen.add((leaf.claim, target))
+                pending += reversed(list(self.state.blame(self.state.claims[leaf.claim].true_when, target)))
+
+    def _evidence(self, test: EvidenceTest, wanted: int) -> str:
+        kind = quote(test.kind)
+        live = sorted(self.state.live(test.kind))
+        max_age = self.state.max_ages[test.kind]
+        producers = self.producers.get(test.kind)
+        source = f"action {listing(producers, 'or')} may produce it" if producers else "no action produces it"
+        if not live:
+            if max_age is not None and (times := self.state.evidence.newest.get(test.kind)):
+                age = duration(round(self.state.now - max(times.values()), 1))
+                return f"evidence {kind} has expired, being {age} old with a max_age of {duration(max_age)} ({source})"
+            result = f" with result {quote(test.result)}" if test.result is not None and wanted == TRUE else ""
+            return f"there is no evidence {kind}{result} ({source})"
+        remedy = "it counts until a new intent" + ("" if max_age is None else f", or for {duration(max_age)}")
+        if test.result is None:
+            return f"evidence {kind} is present ({remedy})"
+        if live == [test.result]:
+            return f"evidence {kind} says {quote(test.result)} ({remedy})"
+        if test.result in live:
+            return f"evidence {kind} is conflicting, with results {listing(live)} ({remedy}; {source})"
+        return f"evidence {kind} says {listing(live)}, not {quote(test.result)} ({remedy}; {source})"

@@ -1,0 +1,63 @@
+"""A fingerprint of what a protocol decides, so that workers can tell whether their documents agree."""
+
+import hashlib
+import json
+from typing import TYPE_CHECKING
+
+from loopq_worker.governor.predicates import (
+    ALWAYS,
+    FALSE,
+    TRUE,
+    UNKNOWN,
+    AllOf,
+    ClaimTest,
+    EvidenceTest,
+    Not,
+    Predicate,
+)
+from loopq_worker.governor.schemas import essence
+
+if TYPE_CHECKING:
+    from loopq_worker.governor.protocol import Protocol
+
+
+def digest(protocol: "Protocol") -> str:
+    """Workers of different versions compare this, so the form that is hashed must not change."""
+    form = {
+        "kinds": protocol.max_ages,
+        "claims": {name: _normal(claim.true_when) for name, claim in protocol.declared_claims.items()},
+        "obligations": {
+            name: [_normal(obligation.discharged_when), _normal(obligation.applicable_when)]
+            for name, obligation in protocol.declared_obligations.items()
+        },
+        "actions": {
+            name: [
+                _normal(action.precondition or ALWAYS),
+                sorted(action.capabilities),
+                sorted(action.may_produce),
+                None if action.arguments is None else essence(action.arguments),
+            ]
+            for name, action in protocol.actions.items()
+        },
+        "conclusions": {name: _normal(requires) for name, requires in protocol.declared_conclusions.items()},
+    }
+    return hashlib.sha256(json.dumps(form, sort_keys=True).encode()).hexdigest()
+
+
+def _normal(predicate: Predicate, sign: int = TRUE) -> tuple[object, ...]:
+    """Pushes `not` down to the leaves, and makes `all` and `any` flat, sorted sets."""
+    if isinstance(predicate, Not):
+        return _normal(predicate.member, -sign)
+    if isinstance(predicate, EvidenceTest):
+        return ("evidence", predicate.kind, predicate.result, sign)
+    if isinstance(predicate, ClaimTest):
+        if predicate.expected == UNKNOWN:
+            return ("unknown", predicate.claim, sign)
+        return ("claim", predicate.claim, predicate.expected * sign)
+    operator = "all" if isinstance(predicate, AllOf) != (sign == FALSE) else "any"
+    members: set[object] = set()
+    for member in predicate.members:
+        form = _normal(member, sign)
+        members.update(form[1:] if form[0] == operator else [form])
+    ordered = sorted(members, key=json.dumps)
+    return ordered[0] if len(ordered) == 1 and isinstance(ordered[0], tuple) else (operator, *ordered)

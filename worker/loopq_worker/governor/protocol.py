@@ -1,0 +1,136 @@
+"""A protocol: which actions exist, and when each may run."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+from loopq_worker.governor.decision import ADMISSIBLE, Decision, Reason, awaiting, denied_by, reasons_for, unmet
+from loopq_worker.governor.digest import digest
+from loopq_worker.governor.evidence import Evidence, merge
+from loopq_worker.governor.predicates import (
+    ALWAYS,
+    FALSE,
+    TRUE,
+    VALUE_NAMES,
+    Claim,
+    Evaluation,
+    EvidenceTest,
+    Predicate,
+    leaves,
+)
+from loopq_worker.governor.schemas import Schema
+
+
+@dataclass(frozen=True, slots=True)
+class Action:
+    description: str = ""
+    precondition: Predicate | None = None
+    capabilities: tuple[str, ...] = ()
+    may_produce: frozenset[str] = frozenset()
+    arguments: Schema | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Obligation:
+    discharged_when: Predicate
+    applicable_when: Predicate = ALWAYS
+
+
+@dataclass(eq=False, slots=True)
+class Protocol:
+    """Whoever builds one has checked that every reference is declared and that the claims have no cycle.
+
+    `now` is always in seconds on the store's clock.
+    """
+
+    name: str
+    actions: dict[str, Action]
+    max_ages: dict[str, int | None] = field(default_factory=dict)  # One entry for each evidence kind.
+    declared_claims: dict[str, Claim] = field(default_factory=dict)
+    declared_obligations: dict[str, Obligation] = field(default_factory=dict)
+    declared_conclusions: dict[str, Predicate] = field(default_factory=dict)
+    description: str = ""
+    digest: str = field(init=False)
+    capabilities: frozenset[str] = field(init=False)
+    _mentioned: dict[str, set[str]] = field(init=False, repr=False)
+    _producers: dict[str, list[str]] = field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        self.digest = digest(self)
+        self.capabilities = frozenset(name for action in self.actions.values() for name in action.capabilities)
+        self._mentioned = {kind: set() for kind in self.max_ages}
+        for predicate in self._predicates():
+            for leaf in leaves(predicate):
+                if isinstance(leaf, EvidenceTest) and leaf.result is not None:
+                    self._mentioned[leaf.kind].add(leaf.result)
+        self._producers = {}
+        for name, action in self.actions.items():
+            for kind in action.may_produce:
+                self._producers.setdefault(kind, []).append(name)
+
+    def record(self, evidence: Evidence, items: Iterable[tuple[str, str]], now: float) -> Evidence:
+        """Returns the evidence with (kind, result) pairs added. Kinds that the protocol lacks are left out."""
+        results: dict[str, list[str]] = {}
+        for kind, result in items:
+            if kind in self._mentioned:
+                results.setdefault(kind, []).append(result)
+        if not results:
+            return evidence
+        newest = dict(evidence.newest)
+        for kind, reported in results.items():
+            newest[kind] = merge(newest.get(kind, {}), reported, float(now), self._mentioned[kind])
+        return Evidence(newest)
+
+    def decide(
+        self, action: str, evidence: Evidence, now: float, granted: frozenset[str], denied: frozenset[str]
+    ) -> Decision:
+        """Decides whether an action, which must be one of `actions`, may start. A denial beats a grant."""
+        declared = self.actions[action]
+        if declared.precondition is not None:
+            state = self._evaluate(evidence, now)
+            if state.value(declared.precondition) != TRUE:
+                return unmet(action, declared.precondition, state, self._producers)
+        if required := declared.capabilities:
+            if not denied.isdisjoint(required):
+                return denied_by(action, tuple(sorted(denied.intersection(required))))
+            if not granted.issuperset(required):
+                return awaiting(action, tuple(sorted(set(required) - granted)))
+        return ADMISSIBLE
+
+    def conclusions(self, evidence: Evidence, now: float) -> tuple[str, ...]:
+        """Returns the document's outcomes that are legitimate, in its order."""
+        if not self.declared_conclusions:
+            return ()
+        state = self._evaluate(evidence, now)
+        return tuple(name for name, requires in self.declared_conclusions.items() if state.value(requires) == TRUE)
+
+    def missing_for(self, conclusion: str, evidence: Evidence, now: float) -> tuple[Reason, ...]:
+        """Returns the reasons for which a conclusion is not reached: none when it is."""
+        requires = self.declared_conclusions[conclusion]
+        state = self._evaluate(evidence, now)
+        return () if state.value(requires) == TRUE else reasons_for(requires, state)
+
+    def obligations(self, evidence: Evidence, now: float) -> dict[str, str]:
+        """Maps each obligation to "not_applicable", "discharged" or "open"."""
+        state = self._evaluate(evidence, now)
+        statuses = {}
+        for name, obligation in self.declared_obligations.items():
+            if state.value(obligation.applicable_when) == FALSE:
+                statuses[name] = "not_applicable"
+            else:
+                statuses[name] = "discharged" if state.value(obligation.discharged_when) == TRUE else "open"
+        return statuses
+
+    def claims(self, evidence: Evidence, now: float) -> dict[str, str]:
+        """Maps each claim to "true", "false" or "unknown"."""
+        state = self._evaluate(evidence, now)
+        return {name: VALUE_NAMES[state.claim(name)] for name in self.declared_claims}
+
+    def _evaluate(self, evidence: Evidence, now: float) -> Evaluation:
+        return Evaluation(self.declared_claims, self.max_ages, evidence, now)
+
+    def _predicates(self) -> Iterator[Predicate]:
+        yield from (claim.true_when for claim in self.declared_claims.values())
+        yield from (action.precondition or ALWAYS for action in self.actions.values())
+        yield from self.declared_conclusions.values()
+        for obligation in self.declared_obligations.values():
+            yield from (obligation.discharged_when, obligation.applicable_when)
