@@ -34,7 +34,7 @@ class Output:
             return []
         *whole, partial = (self._partial + data).split(b"\n")
         self._partial = partial[:LINE_LIMIT]
-        lines = []
+        lines: list[bytes] = []
         for line in whole:
             line = line[:LINE_LIMIT]
             self._line_budget -= len(line) + 1

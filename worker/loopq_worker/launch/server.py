@@ -9,18 +9,25 @@ import select
 import selectors
 import signal
 from collections import deque
-from typing import Any
+from itertools import islice
+from typing import TYPE_CHECKING, Any
 
 from loopq_worker.launch import wire
 from loopq_worker.launch.groups import Groups
-from loopq_worker.launch.host import Watchdog, clock, exited_child
+from loopq_worker.launch.host import LINUX, Watchdog, clock, exited_child
 from loopq_worker.launch.job import Job
+from loopq_worker.launch.refusals import Refused, Unconfinable
 from loopq_worker.launch.spawn import Spawner
+
+if TYPE_CHECKING:
+    from loopq_worker.sandbox.pool import Pool
 
 CANCEL_GRACE = 2.0
 _YOUTH = 0.01  # Seconds for which a job's outputs go unwatched.
 _CHATTY = 32768  # A program that last printed this much is watched from its start, lest it wait on a full pipe.
 _BURST = 16  # Spawns between two looks at everything else.
+_BUSY = 4  # With this many young jobs, a cell will be free sooner than a new one could be built.
+_HOLD = 0.005  # While jobs wait, results are gathered for this long, so that the worker gets them in batches.
 _ROUND = 1.0  # The longest time between two checks of the deadlines.
 
 
@@ -31,6 +38,9 @@ class Server:
         self._wants_lines = wants_lines
         self._spawners = [Spawner(each["argv"], each["folder"], each["memory_mb"]) for each in programs]
         self._timeouts: list[float] = [each["timeout"] for each in programs]
+        self._programs = programs
+        self._confined = [each["confinement"] is not None for each in programs]
+        self._pool: Pool | None = None
         self._chatty = [False] * len(programs)
         self._selector = selectors.DefaultSelector()
         self._groups = Groups(self._exited)
@@ -41,6 +51,7 @@ class Server:
         self._running: dict[int, Job] = {}
         self._young: dict[int, Job] = {}
         self._due = 0.0
+        self._flushed = 0.0
         self._stalled = False  # The first waiting job needs something that a running one holds.
         self._congested = False
         self._open = True
@@ -52,9 +63,23 @@ class Server:
         self._selector.register(self._wakeups, selectors.EVENT_READ, self._reap)
         self._selector.register(link.fd, selectors.EVENT_READ, self._receive)
 
+    def confine(self, home: str, label: str) -> str:
+        """Make the sandbox ready, and return its label. A replacement is given the label that it must live up to."""
+        if not any(self._confined):
+            return ""
+        if not LINUX:
+            raise Unconfinable("the sandbox needs Linux")
+        from loopq_worker.sandbox.pool import Pool
+
+        self._pool = Pool(self._programs, self._spawners, home, self._selector, self._exited, self._unstall)
+        self._pool.label = label
+        if not label:
+            self._pool.probe()
+        return self._pool.label
+
     def serve(self, backlog: list[wire.Message]) -> None:
         self._obey(backlog)
-        while self._open or self._running:
+        while self._open or self._running or (self._pool and self._pool.cells):
             for key, _ in self._selector.select(self._patience()):
                 key.data()
             if self._waiting:
@@ -66,7 +91,7 @@ class Server:
                 self._young.pop(job.number).watch()
                 self._stalled = False
             if self._open and (self._link.outbox or self._congested):
-                self._flush()
+                self._flush(now)
         os.set_blocking(self._link.fd, True)
         while not self._link.flush():
             pass
@@ -76,7 +101,13 @@ class Server:
             return 0.0
         return min(self._due - clock(), _YOUTH if self._young else _ROUND)
 
-    def _flush(self) -> None:
+    def _unstall(self) -> None:
+        self._stalled = False
+
+    def _flush(self, now: float) -> None:
+        if self._waiting and self._young and len(self._link.outbox) < _BURST and now < self._flushed + _HOLD:
+            return
+        self._flushed = now
         congested = not self._link.flush()
         if congested != self._congested:
             self._congested = congested
@@ -113,6 +144,8 @@ class Server:
         self._selector.unregister(self._link.fd)
         self._leases.clear()
         self._check(clock())
+        if self._pool:
+            self._pool.close()
 
     def _start_some(self) -> None:
         for _ in range(min(_BURST, len(self._waiting))):
@@ -131,26 +164,22 @@ class Server:
         if job.lease not in self._guarded:
             self._guarded.add(job.lease)
             self._guard()
-            if self._leases[job.lease] <= clock():  # Frozen between the caller's check and the watchdog's start.
-                return False
-        spawner = self._spawners[job.program]
         try:
-            pipes = job.open()
-            try:
-                self._groups.start(job, spawner, pipes)
-                # Only now, so that a program which outlives a launcher killed in mid-spawn has no arguments to act on.
-                job.feed()
-            finally:
-                for end in pipes:
-                    os.close(end)
-        except (OSError, ValueError) as error:
+            self._stalled = not self._spawn(job)
+            if self._stalled:
+                return False
+        except (OSError, ValueError, Refused) as error:
             job.close()
-            if isinstance(error, OSError) and error.errno == errno.EMFILE:
-                self._stalled = not _raise_descriptor_limit()
-                if self._running or not self._stalled:
-                    return False
             self._stalled = False
-            job.finish("not_started", 0, 0.0, spawner.explain(error))
+            if isinstance(error, ConnectionError):  # Its cell had died. The next will do.
+                return False
+            if isinstance(error, OSError) and error.errno == errno.EMFILE:
+                if _raise_descriptor_limit():
+                    return False
+                if self._running:
+                    self._stalled = True
+                    return False
+            job.finish("not_started", 0, 0.0, self._spawners[job.program].explain(error))
             return True
         job.started = now
         job.kill_at = now + self._timeouts[job.program]
@@ -163,6 +192,27 @@ class Server:
             self._young[job.number] = job
         return True
 
+    def _spawn(self, job: Job) -> bool:
+        pool = self._pool if self._confined[job.program] else None
+        if pool and not pool.has_cell(job.program):
+            if len(self._young) < _BUSY:
+                pool.grow(job.program, sum(each.program == job.program for each in islice(self._waiting, _BUSY)))
+            return False
+        if self._leases[job.lease] <= clock():  # Time may have passed, and only now is the watchdog sure to be set.
+            return False
+        pipes = job.open()
+        try:
+            if pool:
+                pool.start(job, pipes)
+            else:
+                self._groups.start(job, self._spawners[job.program], pipes)
+            # Only now, so that a program which outlives a launcher killed in mid-spawn has no arguments to act on.
+            job.feed()
+        finally:
+            for end in pipes:
+                os.close(end)
+        return True
+
     def _cancel(self, number: int) -> None:
         if job := self._running.get(number):
             self._reap_exited()  # A program that has already finished was not cancelled.
@@ -173,6 +223,7 @@ class Server:
                 self._due = min(self._due, job.kill_at)
         elif job := next((each for each in self._waiting if each.number == number), None):
             self._waiting.remove(job)
+            self._stalled = False
             job.cancelled = True
             job.finish("not_started", 0, 0.0, "cancelled before it started")
 
@@ -194,6 +245,8 @@ class Server:
         self._due = min([now + _ROUND, *(job.kill_at for job in self._running.values())])
         self._guarded = {job.lease for job in self._running.values()} & live
         self._stalled = False
+        if self._pool:
+            self._pool.retire(now)
         return self._guard()
 
     def _guard(self) -> None:
@@ -207,15 +260,16 @@ class Server:
 
     def _reap_exited(self) -> None:
         while pid := exited_child():
-            self._groups.reap(pid)
+            if not self._groups.reap(pid) and self._pool:
+                self._pool.reap(pid)
 
-    def _exited(self, job: Job, code: int) -> None:
-        """`code` is the exit status, or a signal's number made negative."""
-        how = "exit" if code >= 0 else job.killed_for or "signal"
+    def _exited(self, job: Job, code: int, problem: str = "") -> None:
+        """`code` is the exit status, or a signal's number made negative. A `problem` kept it from starting."""
+        how = "not_started" if problem else "exit" if code >= 0 else job.killed_for or "signal"
         del self._running[job.number]
         self._young.pop(job.number, None)
         self._stalled = False
-        job.finish(how, abs(code), clock() - job.started)
+        job.finish(how, 0 if problem else abs(code), clock() - job.started, problem)
         self._chatty[job.program] = job.size > _CHATTY
 
 
@@ -242,12 +296,13 @@ def main() -> None:
         select.select([link.fd], [], [])
         if (messages := link.receive()) is None:
             return
-    worker, programs, wants_lines, _home, _mode = messages[0]
-    if any(each["confinement"] is not None for each in programs):
-        link.outbox.append((wire.UNCONFINABLE, "this build has no sandbox"))
+    worker, programs, wants_lines, home, label = messages[0]
+    server = Server(link, worker, programs, wants_lines)
+    try:
+        link.outbox.append((wire.READY, server.confine(home, label)))
+    except (Refused, Unconfinable, OSError) as error:
+        link.outbox.append((wire.MISCONFIGURED if isinstance(error, Refused) else wire.UNCONFINABLE, str(error)))
         link.flush()
         return
-    server = Server(link, worker, programs, wants_lines)
-    link.outbox.append((wire.READY, ""))
     gc.freeze()
     server.serve(messages[1:])

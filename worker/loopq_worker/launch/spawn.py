@@ -15,6 +15,8 @@ class Spawner:
         self.folder = folder
         self.memory_mb = memory_mb
         self._environment = {"PATH": os.environ["PATH"]}
+        if memory_mb is not None:
+            import subprocess  # noqa: F401 - now, because a cell cannot read the launcher's library once it is confined.
 
     def spawn(self, stdin: int, stdout: int, stderr: int) -> int:
         os.chdir(self.folder)

@@ -1,0 +1,62 @@
+"""The Linux calls that Python's standard library lacks."""
+
+import ctypes
+import os
+import signal
+import struct
+
+from loopq_worker.launch.host import checked, libc
+
+PR_SET_PDEATHSIG = 1
+PR_SET_DUMPABLE = 4
+PR_SET_CHILD_SUBREAPER = 36
+_PR_CAPBSET_DROP = 24
+_PR_SET_NO_NEW_PRIVS = 38
+_CAPABILITY_VERSION = 0x20080522
+
+WAIT_ALL = 0x40000000  # Also wait for children that were cloned with an unusual exit signal.
+
+
+def call(name: str, *arguments: int | bytes | None, subject: str = "") -> int:
+    """Call a libc function whose arguments are all words or pointers."""
+    words = [ctypes.c_long(each) if isinstance(each, int) else each for each in arguments]
+    return checked(getattr(libc, name)(*words), subject or name)
+
+
+def prctl(option: int, value: int) -> None:
+    call("prctl", option, value, 0, 0, 0)
+
+
+def drop_privileges() -> None:
+    """Give up every capability for good. Root stays the owner of root's files, and no more than that."""
+    prctl(_PR_SET_NO_NEW_PRIVS, 1)
+    capability = 0
+    # Ends past the last capability, or at once for an ordinary user, whom no_new_privs keeps from gaining any.
+    while libc.prctl(_PR_CAPBSET_DROP, ctypes.c_long(capability), None, None, None) == 0:
+        capability += 1
+    call("capset", struct.pack("Ii", _CAPABILITY_VERSION, 0), bytes(24))
+
+
+def signal_descriptor(*numbers: signal.Signals) -> int:
+    """A descriptor from which these blocked signals are read, 128 bytes each, the number first."""
+    mask = sum(1 << (number - 1) for number in numbers)
+    return call("signalfd", -1, struct.pack("Q120x", mask), os.O_CLOEXEC)
+
+
+def path_of(fd: int) -> str:
+    return os.readlink(f"/proc/self/fd/{fd}")
+
+
+def open_exactly(path: str, *, root: str = "", root_fd: int | None = None) -> int | None:
+    """A handle on what is at a resolved path. None if it is gone, or if a link has since been put in the way.
+
+    With `root_fd`, the path is found from that handle on `root`, which a mount may have covered.
+    """
+    try:
+        fd = os.open(path[len(root) + 1 :] if root else path, os.O_PATH | os.O_NOFOLLOW, dir_fd=root_fd)
+    except OSError:
+        return None
+    if path_of(fd) == path:
+        return fd
+    os.close(fd)
+    return None

@@ -1,0 +1,132 @@
+"""A cell's namespaces: the host's files read-only except for the write grants, and temporary space of its own."""
+
+import os
+import shutil
+import stat
+import struct
+
+from loopq_worker.sandbox.kernel import call, open_exactly
+from loopq_worker.sandbox.landlock import LIST, READ, WRITE
+from loopq_worker.sandbox.paths import beneath_any, within
+from loopq_worker.sandbox.survey import View
+from loopq_worker.sandbox.trees import SECRET
+
+_NEW_MOUNTS, _NEW_USERS, _NEW_PIDS = 0x20000, 0x10000000, 0x20000000
+_READ_ONLY, _NO_SET_ID, _NO_DEVICES, _NO_EXEC, _PRIVATE_TREE = 1, 2, 4, 8, 0x44000
+_OPEN_TREE, _MOVE_MOUNT, _MOUNT_SETATTR = 428, 429, 442
+_AT_CWD, _AT_EMPTY_PATH, _AT_RECURSIVE, _CLONE_TREE, _FROM_EMPTY_PATH = -100, 0x1000, 0x8000, 1, 4
+_TEMPORARY = ("/tmp", "/dev/shm")
+
+
+def unshare() -> None:
+    """Enter a new mount namespace, and make the next child the first process of a new pid namespace."""
+    try:
+        call("unshare", _NEW_MOUNTS | _NEW_PIDS)
+    except PermissionError:
+        user, group = os.geteuid(), os.getegid()
+        call("unshare", _NEW_USERS | _NEW_MOUNTS | _NEW_PIDS)
+        for name, text in (("setgroups", "deny"), ("uid_map", f"{user} {user} 1"), ("gid_map", f"{group} {group} 1")):
+            with open(f"/proc/self/{name}", "wb", buffering=0) as file:
+                file.write(text.encode())
+
+
+class Scratch:
+    """A private temporary directory, which one job must leave to the next as it found it."""
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self._fd = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+        self._mount_points = set(os.listdir(self._fd))
+        self._attributes = self._read_attributes()
+        self._stamp = self._read_stamp()
+
+    def reset(self) -> bool:
+        """Empty it, and say whether it is as good as new."""
+        if self._read_stamp() == self._stamp:
+            return True
+        try:
+            for name in set(os.listdir(self._fd)) - self._mount_points:
+                try:
+                    os.unlink(name, dir_fd=self._fd)
+                except IsADirectoryError:
+                    shutil.rmtree(name, dir_fd=self._fd)
+            self._stamp = self._read_stamp()
+            return self._read_attributes() == self._attributes
+        except (OSError, RecursionError):
+            return False
+
+    def _read_stamp(self) -> tuple[int, int, int]:
+        status = os.fstat(self._fd)
+        return status.st_ctime_ns, status.st_size, status.st_mode
+
+    def _read_attributes(self) -> tuple[int, list[str]]:
+        return os.fstat(self._fd).st_mode, os.listxattr(self._fd)
+
+
+def arrange(view: View, memory_mb: int | None) -> list[Scratch]:
+    """Set up the mounts. The caller is the first process of the namespaces that `unshare` made."""
+    _mount("", "/", _PRIVATE_TREE)
+    handles = {path: open_exactly(path) for path in view.writes if path in view.entries}
+    writable = {path: _clone(handle) for path, handle in handles.items() if handle is not None}
+    _make_read_only("/", _AT_RECURSIVE)
+    granted = {path for path, (rights, _) in view.entries.items() if rights in (READ, WRITE)}
+    private = [path for path in map(os.path.realpath, _TEMPORARY) if os.path.isdir(path)]
+    private = [path for path in private if path not in granted and not beneath_any(path, granted)]
+    for directory in private:
+        _replace(directory, view, f"{memory_mb}m" if memory_mb else "25%")
+    for path, tree in sorted(writable.items()):
+        _attach(tree, path)
+    _mount("proc", "/proc", _READ_ONLY | _NO_SET_ID | _NO_DEVICES | _NO_EXEC)
+    return [Scratch(directory) for directory in private]
+
+
+def _replace(directory: str, view: View, size: str) -> None:
+    """Cover a temporary directory with an empty one, and bring back what the program may see of it.
+
+    The Landlock rule for the new directory reaches everything mounted beneath it. So each file comes back by a mount
+    of its own, on a read-only frame of directories, and a secret leaves only an unreadable stand-in.
+    """
+    original = os.open(directory, os.O_PATH)
+    _mount("tmpfs", directory, _NO_SET_ID | _NO_DEVICES, f"mode=1777,size={size}")
+    frames = []
+    wanted = {view.folder: (LIST, 0), **view.entries}
+    for path in sorted(path for path in wanted if within(path, directory) and path != directory):
+        rights = wanted[path][0]
+        if (source := open_exactly(path, root=directory, root_fd=original)) is None:
+            continue
+        top = os.path.join(directory, path[len(directory) + 1 :].partition("/")[0])
+        if (path != top or rights in (LIST, SECRET)) and not os.path.lexists(top):
+            os.mkdir(top)
+            _mount("tmpfs", top, _NO_SET_ID | _NO_DEVICES, "mode=755")
+            frames.append(top)
+        if not os.path.lexists(path):
+            os.makedirs(os.path.dirname(path), exist_ok=True)
+            if stat.S_ISDIR(os.fstat(source).st_mode):
+                os.mkdir(path, 0 if rights == SECRET else 0o755)
+            else:
+                os.mknod(path, 0)
+            if rights not in (LIST, SECRET):
+                _attach(_clone(source), path)
+        os.close(source)
+    for frame in frames:
+        _make_read_only(frame, 0)
+    os.close(original)
+
+
+def _mount(kind: str, path: str, flags: int, options: str = "") -> None:
+    call("mount", kind.encode(), os.fsencode(path), kind.encode(), flags, options.encode(), subject=f"mount {path}")
+
+
+def _make_read_only(path: str, flags: int) -> None:
+    change = struct.pack("4Q", _READ_ONLY | _NO_SET_ID, 0, 0, 0)
+    call("syscall", _MOUNT_SETATTR, _AT_CWD, os.fsencode(path), flags, change, len(change), subject=f"remount {path}")
+
+
+def _clone(handle: int) -> int:
+    flags = _CLONE_TREE | _AT_RECURSIVE | _AT_EMPTY_PATH | os.O_CLOEXEC
+    return call("syscall", _OPEN_TREE, handle, b"", flags, subject="open_tree")
+
+
+def _attach(tree: int, path: str) -> None:
+    call("syscall", _MOVE_MOUNT, tree, b"", _AT_CWD, os.fsencode(path), _FROM_EMPTY_PATH, subject=f"mount {path}")
+    os.close(tree)

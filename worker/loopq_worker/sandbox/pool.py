@@ -1,0 +1,225 @@
+"""The launcher's cells: built when jobs wait for one, reused, and retired when idle or out of date."""
+
+import marshal
+import os
+import selectors
+import signal
+import socket
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from loopq_worker.launch.host import clock
+from loopq_worker.launch.job import Job, Pipes
+from loopq_worker.launch.refusals import Refused, Unconfinable
+from loopq_worker.launch.spawn import Spawner
+from loopq_worker.sandbox import keeper, landlock, syscalls
+from loopq_worker.sandbox.cell import LONGEST_REPLY, PIPES
+from loopq_worker.sandbox.paths import identity
+from loopq_worker.sandbox.survey import Survey, View
+from loopq_worker.sandbox.trees import Trees
+
+WITH_NAMESPACES = "landlock+seccomp+namespaces"
+WITHOUT_NAMESPACES = "landlock+seccomp"
+_IDLE = 10.0
+_LAST_IDLE = 600.0  # A program's last cell stays longer, so that an occasional job does not wait for a new one.
+
+
+class _Cell:
+    job: Job | None = None
+    ready = False
+    dismissed = False
+    listening = True
+    idle_since = 0.0
+    code: int | None = None
+    problem = ""
+
+    def __init__(self, block: "_Block", view: View, pid: int, channel: socket.socket) -> None:
+        self.block = block
+        self.view = view
+        self.keeper = pid
+        self.channel = channel
+
+
+class _Block:
+    """One program's cells."""
+
+    view: View | None = None
+    survey: Survey | None = None
+    building = 0
+    problem = ""
+
+    def __init__(self, spawner: Spawner) -> None:
+        self.spawner = spawner
+        self.idle: list[_Cell] = []
+        self.pins: list[tuple[str, tuple[int, int] | None]] = []
+
+
+class Pool:
+    def __init__(
+        self,
+        programs: Sequence[dict[str, Any]],
+        spawners: Sequence[Spawner],
+        home: str,
+        selector: selectors.BaseSelector,
+        on_exit: Callable[[Job, int, str], None],
+        on_change: Callable[[], None],
+    ) -> None:
+        """`on_change` is called when a job that waits for a cell may be able to go on."""
+        landlock.require_abi()
+        syscalls.native()
+        self.label = ""
+        self.cells: dict[int, _Cell] = {}
+        self._programs = programs
+        self._home = home
+        self._selector = selector
+        self._on_exit = on_exit
+        self._on_change = on_change
+        self._blocks = {number: _Block(spawners[number]) for number, each in enumerate(programs) if each["confinement"]}
+        self._trees = Trees()
+        self._survey: Survey | None = None
+
+    def probe(self) -> None:
+        """Check every program's grants, and find the strongest sandbox that this host gives by building a cell."""
+        survey = Survey(self._programs, self._home, self._trees)
+        for step in (survey.prepare, self._refresh):
+            for program, block in self._blocks.items():
+                try:
+                    step(program)
+                except Refused as refusal:
+                    raise Refused(f"The sandbox for {block.spawner.argv[0]!r} is refused: {refusal}.") from None
+        block = next(iter(self._blocks.values()))
+        for self.label in (WITH_NAMESPACES, WITHOUT_NAMESPACES):
+            cell = self._build(block)
+            self._hear(cell, 0)
+            if cell.ready:
+                return
+            self.reap(cell.keeper)
+            problem, block.problem = block.problem, ""
+        raise Unconfinable(problem)
+
+    def has_cell(self, program: int) -> bool:
+        """Whether a job can start now. Raises `Refused` if the sandbox cannot be built."""
+        block = self._refresh(program)
+        if not block.idle and block.problem:
+            problem, block.problem = block.problem, ""
+            raise Refused(problem)
+        return bool(block.idle)
+
+    def grow(self, program: int, wanted: int) -> None:
+        """Have this many cells on the way."""
+        block = self._blocks[program]
+        while block.building < wanted:
+            self._build(block)
+
+    def start(self, job: Job, pipes: Pipes) -> None:
+        cell = self._blocks[job.program].idle.pop()
+        try:
+            cell.channel.sendmsg([b"r"], [(socket.SOL_SOCKET, socket.SCM_RIGHTS, PIPES.pack(*pipes))])
+        except OSError:
+            self._dismiss(cell)
+            raise
+        cell.job = job
+        job.send_signal = partial(self._signal, cell)
+
+    def reap(self, pid: int) -> None:
+        """Note the exit of a keeper, and with it the death of everything in its cell."""
+        os.waitpid(pid, 0)
+        cell = self.cells.pop(pid)
+        cell.dismissed = True
+        if cell.listening:
+            self._hear(cell, socket.MSG_DONTWAIT)
+        self._dismiss(cell)
+        cell.channel.close()
+        if not cell.ready:
+            cell.block.building -= 1
+            cell.block.problem = cell.problem or "the sandbox's process died while it was being set up"
+        self._end_job(cell)
+        self._on_change()
+
+    def retire(self, now: float) -> None:
+        for block in self._blocks.values():
+            while block.idle and block.idle[0].idle_since + (_IDLE if len(block.idle) > 1 else _LAST_IDLE) < now:
+                self._dismiss(block.idle[0])
+
+    def close(self) -> None:
+        for cell in self.cells.values():
+            self._dismiss(cell)
+
+    def _refresh(self, program: int) -> _Block:
+        """Bring a program's view up to date, and retire the cells that were built from another."""
+        block = self._blocks[program]
+        if self._trees.changed():
+            self._survey = None
+        for path, known in block.pins:
+            if identity(path) != known:
+                self._trees.forget()
+                self._survey = None
+        if self._survey is None:
+            self._survey = Survey(self._programs, self._home, self._trees)
+        if block.survey is not self._survey:
+            block.pins = [(path, identity(path)) for path in self._survey.pins(program)]
+            view = self._survey.view(program)
+            block.survey = self._survey
+            if view != block.view:
+                block.view = view
+                while block.idle:
+                    self._dismiss(block.idle[-1])
+        return block
+
+    def _build(self, block: _Block) -> _Cell:
+        assert block.view is not None
+        ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        with theirs:
+            pid = keeper.fork(theirs, block.view, block.spawner, self.label == WITH_NAMESPACES)
+        self.cells[pid] = cell = _Cell(block, block.view, pid, ours)
+        block.building += 1
+        self._selector.register(ours, selectors.EVENT_READ, partial(self._hear, cell, socket.MSG_DONTWAIT))
+        return cell
+
+    def _hear(self, cell: _Cell, flags: int) -> None:
+        if not cell.listening:
+            return None
+        try:
+            message = cell.channel.recv(LONGEST_REPLY, flags)
+        except BlockingIOError:
+            return None
+        except ConnectionResetError:  # It exited with a cancel unread. Its last reply comes after this error.
+            return self._hear(cell, flags)
+        reusable = False
+        if message:
+            cell.code, cell.problem, reusable = marshal.loads(message)
+        if not reusable or cell.dismissed:
+            return self._dismiss(cell)  # Its job ends with its keeper.
+        if not cell.ready:
+            cell.ready = True
+            cell.block.building -= 1
+            self._on_change()
+        self._end_job(cell)
+        if cell.view is not cell.block.view:
+            return self._dismiss(cell)
+        cell.idle_since = clock()
+        return cell.block.idle.append(cell)
+
+    def _end_job(self, cell: _Cell) -> None:
+        if (job := cell.job) is not None:
+            self._on_exit(job, -signal.SIGKILL if cell.code is None else cell.code, cell.problem)
+            cell.job, cell.code, cell.problem = None, None, ""
+
+    def _signal(self, cell: _Cell, number: int) -> None:
+        if number == signal.SIGKILL:
+            cell.dismissed = True
+            if cell.keeper in self.cells:
+                keeper.dismiss(cell.keeper)
+        else:
+            with suppress(OSError):
+                cell.channel.send(b"c", socket.MSG_DONTWAIT)
+
+    def _dismiss(self, cell: _Cell) -> None:
+        self._signal(cell, signal.SIGKILL)
+        if cell.listening:
+            cell.listening = False
+            self._selector.unregister(cell.channel)
+        if cell in cell.block.idle:
+            cell.block.idle.remove(cell)

@@ -1,0 +1,204 @@
+"""Turns the programs and their grants into the files that each may reach."""
+
+import os
+import sys
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+from loopq_worker.launch.refusals import Refused
+from loopq_worker.sandbox import installations
+from loopq_worker.sandbox.landlock import LIST, READ, WRITE
+from loopq_worker.sandbox.paths import beneath_any, identity, names_in, parents, trail, within
+from loopq_worker.sandbox.trees import LINK, Entries, Trees
+
+_SYSTEM = """
+    /usr /bin /sbin /lib /lib32 /lib64 /nix/store /snap /dev/random /dev/urandom
+    /var/cache/fontconfig /var/lib/ca-certificates /var/lib/ghostscript /var/lib/texmf
+    /sys/devices/system/cpu /sys/devices/system/node /sys/fs/cgroup /sys/kernel/mm/transparent_hugepage
+    /proc/cpuinfo /proc/loadavg /proc/meminfo /proc/stat /proc/uptime /proc/version /proc/sys/vm/overcommit_memory
+    /etc/resolv.conf /etc/hosts /etc/localtime
+"""
+_SINKS = ("/dev/null", "/dev/zero", "/dev/full")
+# Never reached through a grant on a directory above them.
+_APART = ("/dev", "/etc", "/proc", "/tmp", "/var/tmp", "/usr/src")
+# Shared by too much to count as one operator's folder or one program's installation.
+_COMMON = ("/", "/dev/shm", "/home", "/opt", "/root", "/run", "/usr", "/var", *_APART)
+
+
+class View(NamedTuple):
+    """What one program's cells are built from."""
+
+    folder: str
+    entries: Entries
+    writes: tuple[str, ...]
+    network: bool | tuple[int, ...]
+
+
+class Survey:
+    """The host's files as they are now. One action's grants must spare every action's programs, so it sees them all."""
+
+    def __init__(self, programs: Sequence[dict[str, Any]], home: str, trees: Trees) -> None:
+        self._programs = programs
+        self._home = home
+        self._trees = trees
+        real_home = os.path.realpath(home)
+        self._common = {*_COMMON, real_home, *parents(real_home), f"{real_home}/.local"}
+        self._folders = {os.path.realpath(each["folder"]) for each in programs}
+        self._hidden = {os.path.realpath(path) for path in self._all("hide")}
+        self._written = {os.path.realpath(path) for path in self._all("write")}
+        self._apart = {*_APART, real_home, *self._folders, *self._hidden}
+        self._files = [installations.program_files(each["argv"], each["folder"]) for each in programs]
+        self._needs: dict[str, tuple[list[str], list[str]]] = {}
+        self._guarded: dict[str, str] = {}
+        self._sealed: dict[str, str] = {}
+
+    def prepare(self, program: int) -> None:
+        """At start-up, make the directories that a program is to write, and refuse grants that name nothing."""
+        for path in self._paths(program, "write"):
+            self._check_write(path)
+            if not os.path.exists(path) and not os.path.splitext(path)[1]:
+                try:
+                    os.makedirs(path, exist_ok=True)
+                except OSError as error:
+                    raise Refused(f"`write` names {path}, which cannot be made: {error.strerror}") from None
+        for setting in ("write", "read"):
+            for path in self._paths(program, setting):
+                if not os.path.exists(path):
+                    raise Refused(f"`{setting}` names {path}, which does not exist; create it, or grant its directory")
+
+    def pins(self, program: int) -> list[str]:
+        """Paths that inotify does not cover, and whose replacement calls for a new survey."""
+        files = [path for path in self._files[program] if not path.startswith(("/usr/bin/", "/bin/"))]
+        markers = [f"{os.path.dirname(os.path.dirname(path))}/pyvenv.cfg" for path in files]
+        resolver = ["/etc/resolv.conf"] if self._programs[program]["confinement"]["network"] else []
+        grants = [*self._paths(program, "read"), *self._paths(program, "write")]
+        return [self._programs[program]["folder"], *files, *filter(os.path.exists, markers), *resolver, *grants]
+
+    def view(self, program: int) -> View:
+        given = self._programs[program]
+        folder = os.path.realpath(given["folder"])
+        reads, writes = self._paths(program, "read"), self._paths(program, "write")
+        for path in writes:
+            self._check_write(path)
+        for path in reads:
+            self._check_grant("read", path)
+        installed, sources = self._installed(self._files[program])
+        roots = {folder, *map(os.path.realpath, filter(os.path.isdir, sources))} - self._common
+        if folder in map(os.path.realpath, reads) and folder != "/":
+            roots.add(folder)
+
+        entries: Entries = {folder: (LIST, 0)} if folder in roots else {}
+        for root in sorted(filter(os.path.isdir, {"/etc", *roots})):
+            if root == folder or not beneath_any(root, roots):
+                entries.update(self._trees.entries(root, self._hidden, self._written))
+        for path in [*_SYSTEM.split(), *installed, *filter(os.path.isfile, [*sources, *self._files[program]]), *reads]:
+            self._grant(entries, path, READ, folder)
+        for path in [*_SINKS, *writes]:
+            self._grant(entries, path, WRITE, folder)
+        entries.update(dict.fromkeys(trail(given["folder"])[:-1], (LINK, 0)))
+
+        writable = {path for path, (rights, _) in entries.items() if rights == WRITE}
+        readable = {path for path, (rights, _) in entries.items() if rights in (READ, WRITE)}
+        needed = {
+            path: entry
+            for path, entry in entries.items()
+            if not beneath_any(path, writable if entry[0] == WRITE else readable)
+        }
+        return View(folder, needed, tuple(map(os.path.realpath, writes)), given["confinement"]["network"])
+
+    def _paths(self, program: int, setting: str) -> list[str]:
+        given = self._programs[program]
+        return [
+            os.path.join(given["folder"], self._home + path[1:] if within(path, "~") else os.path.expanduser(path))
+            for path in (given["confinement"][setting] if given["confinement"] else ())
+        ]
+
+    def _all(self, setting: str) -> list[str]:
+        return [path for program in range(len(self._programs)) for path in self._paths(program, setting)]
+
+    def _grant(self, entries: Entries, path: str, rights: int, folder: str) -> None:
+        *links, real = trail(path)
+        if (found := identity(real)) is None or real in self._hidden or beneath_any(real, self._hidden):
+            return
+        for link in links:
+            entries.setdefault(link, (LINK, 0))
+        if rights == WRITE or not any(within(other, real) for other in self._apart - {real}):
+            if real != folder:
+                entries[real] = rights, found[1]
+        elif real != folder:
+            entries[real] = LIST, found[1]
+            for name in names_in(real):
+                if os.path.islink(child := os.path.join(real, name)):
+                    entries[child] = LINK, 0
+                elif child not in self._apart:
+                    self._grant(entries, child, rights, folder)
+
+    def _installed(self, files: Iterable[str]) -> tuple[list[str], list[str]]:
+        """The installations of these programs and of those on PATH, and the sources of their editable packages."""
+        directories = [os.path.dirname(step) for file in files for step in trail(file)]
+        directories = [each for each in directories if os.path.basename(each) in ("bin", "sbin", "shims")]
+        installed, sources = [], []
+        for directory in dict.fromkeys([*directories, *installations.search_path()]):
+            if directory not in self._needs:
+                self._needs[directory] = self._installation(directory)
+            installed += self._needs[directory][0]
+            sources += self._needs[directory][1]
+        return list(dict.fromkeys(installed)), list(dict.fromkeys(sources))
+
+    def _installation(self, directory: str, follow: bool = True) -> tuple[list[str], list[str]]:
+        real = os.path.realpath(directory)
+        prefix, name = os.path.split(real)
+        in_folder = any(within(real, folder) for folder in self._folders - self._common)
+        if real in self._common or (in_folder and not installations.is_environment(prefix)):
+            return [], []
+        if name == "shims" and prefix not in self._common:  # pyenv and its like
+            return [prefix], []
+        if name not in ("bin", "sbin"):
+            return [directory], []
+        if prefix in self._common:
+            return [directory, *([f"{prefix}/lib"] if prefix != "/tmp" else [])], []
+        installed = [directory, *installations.parts(prefix)]
+        if follow and (base := installations.base_directory(prefix)):
+            installed += self._installation(base, follow=False)[0]
+        return installed, [path for path in installations.editable_sources(prefix) if not within(path, f"{prefix}/lib")]
+
+    def _check_grant(self, setting: str, path: str) -> str:
+        *links, real = trail(path)
+        for link in links:
+            if beneath_any(link, self._written):
+                raise Refused(f"`{setting}` names {path}, but {link} is a link that an action can change")
+        for hidden in self._hidden:
+            if within(real, hidden):
+                raise Refused(f"`{setting}` names {path}, but no action may reach the server's files in {hidden}")
+        return real
+
+    def _check_write(self, path: str) -> None:
+        real = self._check_grant("write", path)
+        if not self._guarded:
+            self._find_guarded()
+        clashes = [f"{what} {other}" for other, what in self._guarded.items() if within(other, real)]
+        clashes += [f"{what} {other}" for other, what in self._sealed.items() if within(real, other)]
+        if clashes:
+            raise Refused(
+                f"`write` names {path}, which would let the action change {clashes[0]}; "
+                'grant a directory of its own, such as "out"'
+            )
+
+    def _find_guarded(self) -> None:
+        """What no write grant may contain, and what none may even lie within."""
+        files = [file for each in self._files for file in each]
+        installed, sources = self._installed([*files, sys.executable])
+        code = [path for path in installed if os.path.basename(path) in ("bin", "sbin", "lib", "lib64")]
+        code.append(os.path.dirname(os.path.dirname(__file__)))
+        self._sealed = dict.fromkeys(map(os.path.realpath, code), "the programs in")
+        for what, paths in (
+            ("the configuration file", self._all("protect")),
+            ("the program", files),
+            ("the operator's folder", [each["folder"] for each in self._programs]),
+            ("the server's files in", self._hidden),
+            ("the programs in", [*installed, *sources, *code, *installations.search_path()]),
+            ("the system directory", ("/dev", "/etc", "/proc", "/sys")),
+        ):
+            for path in paths:
+                for step in trail(path):
+                    self._guarded.setdefault(step, what)
