@@ -1,0 +1,304 @@
+"""The library's entry points. `Producer` blocks, `AsyncProducer` is awaited, and they share every method."""
+
+from collections.abc import Collection, Iterable
+from functools import lru_cache
+from typing import Any, Self
+from uuid import UUID, uuid4
+
+from loopq import ids
+from loopq.commands import (
+    APPROVE_ALWAYS,
+    APPROVE_ONCE,
+    USER,
+    ApproveToolCall,
+    CancelDelegateRequest,
+    CancelQueuedInput,
+    Command,
+    DenyToolCall,
+    unmarshal_command,
+)
+from loopq.errors import InvalidRequestError, LoopqError
+from loopq.handles import Loop, Session, action_request, loop_route
+from loopq.ids import Key, Name
+from loopq.operations import Bound, R, listing, operation
+from loopq.records import Event, Gate, Grant, LogLine, LoopInfo, Outcome, Status
+from loopq.requests import Request, Route, captured, make_route, routed_request
+from loopq.sending import Receipt, Sender, who
+from loopq.store import endpoint, feed, queries, upkeep
+from loopq.store.admission import DEFAULT_MAX_BACKLOG
+from loopq.store.async_runner import AsyncRunner
+from loopq.store.client import DEFAULT_RETRY_FOR, Store
+from loopq.store.flow import Emit, Flow
+from loopq.store.sync_runner import SyncRunner
+
+
+@lru_cache(maxsize=256)
+def _one_off_route(protocol: str) -> Route:
+    return Route(protocol=ids.check_protocol(protocol))
+
+
+def _one_off_request(protocol: str, action: str, arguments: Any, key: Key | None) -> Request:
+    return action_request(_one_off_route(str(protocol)), action, arguments, key)
+
+
+class BaseProducer(Bound[R]):
+    """Sends commands and reads what became of them. It connects on first use.
+
+    `url` defaults to LOOPQ_URL, else the embedded server; `namespace` to LOOPQ_NAMESPACE, else `default`. An input
+    to a loop that has `max_backlog` unfinished is refused. Transport failures are retried for `retry_for` seconds.
+    """
+
+    _runner_type: type[R]
+
+    def __init__(
+        self,
+        url: str | None = None,
+        *,
+        namespace: str | None = None,
+        max_backlog: int = DEFAULT_MAX_BACKLOG,
+        retry_for: float = DEFAULT_RETRY_FOR,
+    ) -> None:
+        if not isinstance(max_backlog, int) or not 1 <= max_backlog < 2**53:
+            raise InvalidRequestError("max_backlog is a whole number, at least 1")
+        self._store = Store(endpoint.resolve(url), namespace, retry_for)
+        self._runner = self._runner_type(self._store)
+        self._sender: Sender[R] = Sender(self._runner, max_backlog)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self._store.endpoint.label}, namespace={self._store.namespace!r})"
+
+    @property
+    def retry_for(self) -> float:
+        return self._store.retry_for
+
+    @retry_for.setter
+    def retry_for(self, seconds: float) -> None:
+        self._store.retry_for = seconds
+
+    def loop(self, name: Name, *, protocol: str | None = None, session: Name | None = None) -> Loop[R]:
+        """A loop, by name or id. Its first command needs the protocol. With no session, a name gets its own."""
+        return Loop(self._sender, loop_route(session, name, protocol))
+
+    def session(self, name: Name) -> Session[R]:
+        session_id, session_name = ids.session_id(name)
+        return Session(self._sender, Route(session_id, session=session_name))
+
+    # Sending
+
+    def request(
+        self, protocol: str, action: str, arguments: Any = None, *, key: Key | None = None
+    ) -> Request | LoopqError:
+        """What `submit` would send, for `send_many`. A bad request is given as its error, not raised."""
+        return captured(_one_off_request, protocol, action, arguments, key)
+
+    @operation
+    def submit(self, protocol: str, action: str, arguments: Any = None, *, key: Key | None = None) -> Flow[Receipt[R]]:
+        """Queue one action, in no particular order. The same call with the same `key` is a duplicate."""
+        return self._sender.send(_one_off_request(protocol, action, arguments, key))
+
+    @operation
+    def send(
+        self,
+        command: Command | Request | LoopqError | bytes | str,
+        *,
+        session: Name | None = None,
+        loop: Name | None = None,
+        protocol: str | None = None,
+        by: str | None = None,
+    ) -> Flow[Receipt[R]]:
+        """Send a request, or any wire command with a route. A control command is recorded under the name `by`."""
+        if isinstance(command, Request | LoopqError):
+            if (session, loop, protocol) != (None, None, None):
+                raise InvalidRequestError("a request already has its route")
+            return self._sender.send(command)
+        command = unmarshal_command(command) if isinstance(command, bytes | str) else command
+        return self._sender.send(routed_request(command, make_route(session, loop, protocol), who(by)))
+
+    @operation
+    def send_many(self, requests: Iterable[Request | LoopqError]) -> Flow[list[Receipt[R] | LoopqError]]:
+        """Send requests in order, a chunk at a time. Gives a receipt or an error for each; errors are not raised."""
+        results: list[Receipt[R] | LoopqError] = []
+
+        def take(chunk: list[Receipt[R] | LoopqError]) -> Flow[None]:
+            results.extend(chunk)
+            yield from ()
+
+        yield from self._sender.send_chunks(requests, take)
+        return results
+
+    @listing(object)
+    def send_each(self, requests: Iterable[Request | LoopqError]) -> Flow[None]:
+        """As `send_many`, but it sends as you iterate over the results, and keeps none of them."""
+
+        def take(chunk: list[Receipt[R] | LoopqError]) -> Flow[None]:
+            yield from map(Emit, chunk)
+
+        return self._sender.send_chunks(requests, take)
+
+    # Reading
+
+    @operation
+    def outcome(self, command_id: Name, *, session: Name | None = None) -> Flow[Outcome]:
+        """A command's outcome, or where it stands if `done` is false."""
+        return (yield from queries.outcome(self._store, (yield from self._find(command_id, session))))
+
+    @operation
+    def wait(self, command_id: Name, timeout: float | None = None, *, session: Name | None = None) -> Flow[Outcome]:
+        """As `Receipt.wait`, by id."""
+        return queries.wait(self._store, ids.parse_id(command_id, "command"), _session_id(session), timeout)
+
+    @operation
+    def status(self) -> Flow[Status]:
+        """Counts and workers. It costs the same at any backlog."""
+        return queries.status(self._store)
+
+    @listing(LoopInfo)
+    def loops(self) -> Flow[None]:
+        """Every loop but the one-offs, in no useful order."""
+        return queries.loops(self._store, None)
+
+    @listing(Gate)
+    def gates(self) -> Flow[None]:
+        """The open gates; within a partition, oldest first."""
+        return queries.gates(self._store, None)
+
+    @listing(Grant)
+    def grants(self) -> Flow[None]:
+        return queries.grants(self._store, None)
+
+    @listing(Event)
+    def events(self, after: str = feed.NOW, *, timeout: float | None = None) -> Flow[None]:
+        """Follow events after a cursor, `"start"` (the oldest kept) or `"now"` (when iteration begins).
+
+        It ends once no event has come for `timeout` seconds. Raises CursorExpiredError rather than skip any.
+        """
+        return feed.events(self._store, after, None, None, timeout)
+
+    @operation
+    def cursor(self) -> Flow[str]:
+        """The cursor of this moment, for a later `events`."""
+        return feed.head(self._store, "events")
+
+    @listing(LogLine)
+    def logs(
+        self,
+        command_id: Name | None = None,
+        *,
+        session: Name | None = None,
+        after: str = feed.START,
+        follow: bool = False,
+    ) -> Flow[None]:
+        """Actions' stderr lines: one command's, or all. With `follow` it waits for more, until that command ends."""
+        if command_id is None:
+            return (yield from feed.logs(self._store, after, _session_id(session), None, follow))
+        yield from feed.command_logs(self._store, after, (yield from self._find(command_id, session)), follow)
+
+    @listing(Outcome)
+    def failures(
+        self,
+        *,
+        status: str | Collection[str] = (),
+        protocol: str | None = None,
+        action: str | None = None,
+        loop: Name | None = None,
+        session: Name | None = None,
+        within: float | None = None,
+    ) -> Flow[None]:
+        """The inputs that ended badly in the last `within` seconds and are still kept, without their steps."""
+        statuses = [status] if isinstance(status, str) else status
+        return upkeep.failures(self._store, make_route(session, loop, protocol), statuses, action, within)
+
+    # Control
+
+    @operation
+    def approve(self, gate: Gate | Name, *, always: bool = False, by: str | None = None) -> Flow[Receipt[R]]:
+        """Let a parked step run. With `always`, its capabilities are granted to the session until revoked."""
+        action = APPROVE_ALWAYS if always else APPROVE_ONCE
+        return (yield from self._reply(ApproveToolCall, gate, by, action=action))
+
+    @operation
+    def deny(self, gate: Gate | Name, *, by: str | None = None) -> Flow[Receipt[R]]:
+        """Reject a parked step."""
+        return (yield from self._reply(DenyToolCall, gate, by))
+
+    @operation
+    def cancel(
+        self, command_id: Name, *, if_queued: bool = False, session: Name | None = None, by: str | None = None
+    ) -> Flow[Receipt[R]]:
+        """Cancel an input, queued or running; with `if_queued`, only if it has not started."""
+        target = queries.summary((yield from self._find(command_id, session)))
+        command = (CancelQueuedInput if if_queued else CancelDelegateRequest)(
+            command_id=uuid4(),
+            session_id=target.session_id,
+            loop_id=target.loop_id or target.session_id,
+            target_command_id=target.command_id,
+        )
+        return (yield from self._sender.control(command, Route(), by))
+
+    @operation
+    def resubmit(self, command_id: Name, *, session: Name | None = None) -> Flow[Receipt[R]]:
+        """Queue an ended input again, as a new command. Resubmitting the same one twice is a duplicate."""
+        request = yield from upkeep.resubmission(self._store, (yield from self._find(command_id, session)))
+        return (yield from self._sender.send(request))
+
+    @operation
+    def resume(self, *, lost: bool = False, dry_run: bool = False) -> Flow[list[Outcome]]:
+        """Release the held inputs, though they may have run before; or with `lost`, end them. Gives those inputs."""
+        return upkeep.resume(self._store, lost=lost, dry_run=dry_run)
+
+    @operation
+    def purge(self, *, idle_for: float) -> Flow[int]:
+        """Delete every loop that has been idle for this many seconds. Gives how many were deleted."""
+        return upkeep.purge_loops(self._store, None, None, idle_for)
+
+    @operation
+    def purge_namespace(self) -> Flow[int]:
+        """Delete everything, remembered ids too. Refused while there is unfinished work or a worker."""
+        return upkeep.purge_namespace(self._store)
+
+    def _find(self, command_id: Name, session: Name | None) -> Flow[queries.View]:
+        return queries.find_command(self._store, ids.parse_id(command_id, "command"), _session_id(session))
+
+    def _reply(self, kind: Any, gate: Gate | Name, by: str | None, **fields: str) -> Flow[Receipt[R]]:
+        if isinstance(gate, Gate):
+            gate_id, session_id, loop_id = gate.gate_id, gate.session_id, gate.loop_id
+        else:
+            gate_id = ids.parse_id(gate, "gate")
+            view = yield from queries.find_gate(self._store, gate_id)
+            session_id, loop_id = UUID(view["session"]), UUID(view["loop"])
+        route = {"session_id": session_id, "loop_id": loop_id, "gate_id": gate_id, "tool_execution_id": gate_id}
+        return (yield from self._sender.control(kind(command_id=uuid4(), agency=USER, **route, **fields), Route(), by))
+
+
+def _session_id(session: Name | None) -> UUID | None:
+    return None if session is None else ids.session_id(session)[0]
+
+
+class Producer(BaseProducer[SyncRunner]):
+    """The blocking producer. One can be shared by many threads, and goes on working in a forked child."""
+
+    _runner_type = SyncRunner
+
+    def close(self) -> None:
+        self._runner.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class AsyncProducer(BaseProducer[AsyncRunner]):
+    """The producer for asyncio. One can be shared by the tasks of an event loop."""
+
+    _runner_type = AsyncRunner
+
+    async def close(self) -> None:
+        await self._runner.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()

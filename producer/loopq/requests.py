@@ -1,0 +1,193 @@
+"""Commands made ready for admission: encoded, fingerprinted, and checked against their route. No I/O."""
+
+from collections.abc import Callable, Iterable
+from hashlib import sha256
+from typing import Any
+from uuid import UUID, uuid4
+
+from msgspec import Struct, structs
+
+from loopq import ids
+from loopq.commands import (
+    MACHINE,
+    Block,
+    Command,
+    Compact,
+    ProcessNotification,
+    SubagentResult,
+    TextBlock,
+    ToolUseBlock,
+    UserInput,
+    encode_arguments,
+    marshal_command,
+)
+from loopq.errors import CommandRouteMismatchError, InvalidRequestError, LoopqError
+from loopq.ids import Key, Name
+
+MAX_ACTION_HINT_CHARS = 256
+
+
+class Route(Struct, frozen=True):
+    """Where a command goes. With a loop given by id alone, `session_id` is None until the store is asked."""
+
+    session_id: UUID | None = None
+    loop_id: UUID | None = None
+    protocol: str | None = None
+    loop: str | None = None
+    session: str | None = None
+
+
+class Request(Struct, array_like=True, gc=False):
+    """One command with its route, ready for `send` or `send_many`. The field order is that of admit.lua."""
+
+    command_id: UUID
+    session_id: UUID | None
+    loop_id: UUID | None
+    protocol: str | None
+    loop: str | None
+    session: str | None
+    type: str
+    fingerprint: str
+    user: bool
+    action: str | None
+    steps: int
+    once: bool
+    phase: str | None
+    states_intent: bool
+    payload: str
+
+
+class ControlRequest(Request, array_like=True, gc=False):
+    """A request that overtakes the queue. `effect` holds what control.lua needs to know of the command."""
+
+    effect: dict[str, Any] = {}
+
+
+def make_route(session: Name | None, loop: Name | None, protocol: str | None) -> Route:
+    session_id, session_name = (None, None) if session is None else ids.session_id(session)
+    loop_id, loop_name = (None, None) if loop is None else ids.loop_id(loop, session_id)
+    return Route(
+        session_id or (loop_id if loop_name else None),
+        loop_id,
+        None if protocol is None else ids.check_protocol(protocol),
+        loop_name,
+        session_name,
+    )
+
+
+def tool_use(action: str, arguments: Any) -> ToolUseBlock:
+    if not isinstance(action, str) or not action:
+        raise InvalidRequestError("an action's name is text that is not empty")
+    return ToolUseBlock(name=action, input=encode_arguments({} if arguments is None else arguments))
+
+
+def run_blocks(steps: Iterable[tuple[str, Any]], intent: str) -> list[Block]:
+    blocks: list[Block] = [TextBlock(text=intent)]
+    for step in steps:
+        if not isinstance(step, tuple | list) or len(step) != 2:
+            raise InvalidRequestError("each step is a pair: an action's name and its arguments")
+        blocks.append(tool_use(*step))
+    if len(blocks) == 1:
+        raise InvalidRequestError("a run needs at least one step")
+    return blocks
+
+
+def new_id(route: Route, key: Key | None) -> UUID:
+    if key is None:
+        return uuid4()
+    return ids.command_id(route.loop_id, key) if route.loop_id else ids.one_off_id(route.protocol or "", key)
+
+
+def input_request(route: Route, blocks: list[Block], key: Key | None, agency: int = MACHINE) -> Request:
+    """A keyed command holds no time and nothing random, so that the same call gives the same bytes."""
+    command = UserInput(command_id=new_id(route, key), blocks=blocks, agency=agency)
+    return _request(command, route, marshal_command(command))
+
+
+def routed_request(command: Command, route: Route, by: str = "") -> Request:
+    """Any wire command. What the route leaves out is taken from the command's own coordinates."""
+    payload = marshal_command(command)
+    own = command.notification if isinstance(command, ProcessNotification) else command
+    session_id = _agree("session", route.session_id, getattr(own, "session_id", None))
+    if isinstance(command, UserInput):
+        bound = command.agency == MACHINE and (command.no_fold or command.delegate_delivery_phase)
+        loop_id = _agree("loop", route.loop_id, command.target_loop_id if bound or not route.loop_id else None)
+    else:
+        loop_id = _agree("loop", route.loop_id, getattr(own, "loop_id", None))
+    route = structs.replace(route, session_id=session_id, loop_id=loop_id)
+
+    if isinstance(command, UserInput | SubagentResult | Compact):
+        if not loop_id and not route.protocol:
+            raise CommandRouteMismatchError("an input needs a route: name its loop, or a protocol for a one-off loop")
+        return _request(command, route, payload)
+    if not loop_id and not session_id:
+        raise CommandRouteMismatchError(f"{type(command).__name__} needs a route: name its loop or its session")
+    effect = {
+        "by": by,
+        "target": getattr(command, "target_command_id", None),
+        "gate": getattr(command, "tool_execution_id", None),
+        "always": getattr(command, "action", "Approve") != "Approve",
+    }
+    return ControlRequest(
+        *_head(command, session_id, loop_id, route, payload), None, 0, False, None, False, payload.decode(), effect
+    )
+
+
+def first_attempt(command: Command) -> UUID:
+    """The id of the command at the start of this one's chain of resubmissions, which `cause.turn_id` carries."""
+    assert command.command_id
+    cause = command.cause
+    if cause and cause.command_id and cause.turn_id and command.command_id == ids.resubmitted_id(cause.command_id):
+        return cause.turn_id
+    return command.command_id
+
+
+def captured(build: Callable[..., Request], *arguments: Any) -> Request | LoopqError:
+    """A request, or the reason why there is none, so that one bad item does not end a stream of them."""
+    try:
+        return build(*arguments)
+    except LoopqError as error:
+        return error
+
+
+def _agree(what: str, routed: UUID | None, own: UUID | None) -> UUID | None:
+    own = own if own and own.int else None
+    if routed and routed.int and own and routed != own:
+        raise CommandRouteMismatchError(f"the command is for {what} {own}, but is routed to {what} {routed}")
+    return routed if routed and routed.int else own
+
+
+def _head(
+    command: Command, session_id: UUID | None, loop_id: UUID | None, route: Route, identity: bytes
+) -> tuple[UUID, UUID | None, UUID | None, str | None, str | None, str | None, str, str, bool]:
+    assert command.command_id
+    return (
+        command.command_id,
+        session_id,
+        loop_id,
+        route.protocol,
+        route.loop,
+        route.session,
+        type(command).__name__,
+        sha256(identity).hexdigest()[:32],
+        command.agency != MACHINE,
+    )
+
+
+def _request(command: UserInput | SubagentResult | Compact, route: Route, payload: bytes) -> Request:
+    action, steps, states_intent, phase, identity = None, 0, False, None, payload
+    if isinstance(command, UserInput):
+        for block in command.blocks:
+            if isinstance(block, ToolUseBlock):
+                steps += 1
+                if steps == 1 and len(block.name) <= MAX_ACTION_HINT_CHARS:
+                    action = block.name
+            elif isinstance(block, TextBlock):
+                states_intent = True
+        phase = command.delegate_delivery_phase or None
+        if phase == "fallback_queued":
+            identity = marshal_command(structs.replace(command, delegate_delivery_phase="intent"))
+    once = route.loop_id is None
+    session_id = route.session_id or (command.command_id if once else None)
+    head = _head(command, session_id, route.loop_id or command.command_id, route, identity)
+    return Request(*head, action, steps, once, phase, states_intent, payload.decode())

@@ -1,0 +1,199 @@
+"""Running commands and scripts on the right server, with retries and replica confirmation."""
+
+import os
+from collections.abc import Callable
+from typing import Any
+from uuid import UUID
+
+import msgspec
+from redis.exceptions import MovedError, NoScriptError, RedisError, ResponseError
+
+from loopq.errors import LoopqError, StoreError, TransportError
+from loopq.store import keys, scripts
+from loopq.store.endpoint import Endpoint
+from loopq.store.flow import Address, Flow, NotSent, Send, T
+from loopq.store.retry import Transient, classify, newer_format, retrying
+from loopq.store.topology import Topology
+
+FORMAT = 1
+CLUSTER_PARTITIONS = 16
+DEFAULT_RETRY_FOR = 10.0
+WAIT_MS = 1000
+SLOWEST_BYTES_PER_SECOND = 2_000_000
+MAX_REDIRECTS = 5
+
+pack = msgspec.msgpack.Encoder().encode
+unpack = msgspec.msgpack.Decoder().decode
+
+
+class _Namespace(msgspec.Struct):
+    format: int
+    partitions: int = 1
+
+
+class Store:
+    """One namespace on one store. It holds no connection, and may be shared by threads."""
+
+    def __init__(self, endpoint: Endpoint, namespace: str | None = None, retry_for: float = DEFAULT_RETRY_FOR) -> None:
+        self.endpoint = endpoint
+        self.namespace = keys.check_namespace(namespace or os.environ.get("LOOPQ_NAMESPACE") or "default")
+        self.retry_for = retry_for
+        self.retries = 0
+        self.prefixes: list[str] = []
+        self._topology = Topology(endpoint)
+        self._servers: dict[Address, dict[str, str]] = {}
+
+    def open(self) -> Flow[range]:
+        """Read the namespace record, or create it. Gives the partitions."""
+        if not self.prefixes:
+            if self.endpoint.embedded and not os.path.exists(self.endpoint.seeds[0][0]):
+                raise TransportError(
+                    f"{self.endpoint.label} is not running: start `loopq worker`, or set LOOPQ_URL to a Redis server"
+                )
+            yield from self.retry(self._open)
+        return range(len(self.prefixes))
+
+    def partition_of(self, session: UUID) -> int:
+        return session.int % len(self.prefixes)
+
+    def retry(self, attempt: Callable[[], Flow[T]], patience: float | None = None) -> Flow[T]:
+        return retrying(attempt, self.retry_for if patience is None else patience, self.endpoint.label, self._retried)
+
+    def call(self, partition: int, name: str, request: Any = None, *, confirm: bool = False) -> Flow[Any]:
+        """Run a script, with retries, and give its answer."""
+        script, packed = scripts.load(name), pack(request)
+        reply = yield from self.retry(lambda: self.script(partition, script, packed, confirm))
+        return unpack(reply[2])
+
+    def script(self, partition: int, script: scripts.Script, request: bytes, confirm: bool) -> Flow[list[Any]]:
+        """One attempt. With `confirm`, the script's writes are on a replica, if there is one, before this returns."""
+        prefix = self.prefixes[partition]
+        timeout = self.endpoint.timeout + len(request) / SLOWEST_BYTES_PER_SECOND
+        try:
+            address, reply = yield from self._send(
+                prefix, ("EVALSHA", script.sha, 1, prefix + "meta", request), timeout
+            )
+        except NoScriptError:
+            address, reply = yield from self._send(
+                prefix, ("EVAL", script.source, 1, prefix + "meta", request), timeout
+            )
+        if confirm and (reply[0] or self.endpoint.replicas or self.endpoint.service):
+            yield from self._confirm(address, bool(reply[0]))
+        if reply[1] and script is not scripts.load("vouch"):
+            yield from self._vouch(partition, address, reply[1].decode())
+        return reply  # type: ignore[no-any-return]
+
+    def command(self, partition: int, *command: Any, block: float = 0.0) -> Flow[Any]:
+        """Run a plain command on a partition's server, with retries. `block` is how long it may wait there."""
+        return self.retry(lambda: self.command_once(partition, *command, block=block))
+
+    def command_once(self, partition: int, *command: Any, block: float = 0.0) -> Flow[Any]:
+        _, reply = yield from self._send(self.prefixes[partition], command, self.endpoint.timeout + block, block > 0)
+        return reply
+
+    def namespace_command(self, name: str, *arguments: Any) -> Flow[Any]:
+        record = keys.namespace_record(self.namespace)
+        _, reply = yield from self._send(record, (name, record, *arguments), self.endpoint.timeout)
+        return reply
+
+    def _retried(self) -> None:
+        self.retries += 1
+
+    def _send(
+        self, route: str, command: tuple[Any, ...], timeout: float, blocking: bool = False
+    ) -> Flow[tuple[Address, Any]]:
+        for _ in range(MAX_REDIRECTS):
+            address = self._topology.routes.get(route) or (yield from self._topology.locate(route))
+            try:
+                if address not in self._servers:
+                    yield from self._inspect(address)
+                return address, (yield Send(address, command, timeout, blocking))
+            except NoScriptError:
+                raise
+            except MovedError as moved:
+                self._topology.moved(route, (moved.host or address[0], moved.port))
+            except (NotSent, RedisError) as error:
+                raise self._failure(address, error) from None
+        raise Transient("the Cluster's nodes disagree on who holds the partition")
+
+    def _failure(self, address: Address, error: Exception) -> Exception:
+        failure = classify(error, self.endpoint.label)
+        if isinstance(failure, Transient):
+            self._topology.failed(address)
+        return failure
+
+    def _inspect(self, address: Address) -> Flow[None]:
+        """Refuse a server on which the promises cannot hold."""
+        label = self.endpoint.label
+        try:
+            text = yield Send(address, ("INFO",), self.endpoint.timeout)
+        except (NotSent, RedisError) as error:
+            if getattr(error, "status_code", None) == "NOPERM":
+                raise StoreError(f"{label} does not let this user run INFO: add +info to its ACL") from None
+            raise NotSent from (error.__cause__ if isinstance(error, NotSent) else error)
+        info = dict(line.partition(":")[::2] for line in text.decode(errors="replace").splitlines())
+        mode = info.get("redis_mode") or info.get("server_mode")
+        if mode == "sentinel":
+            raise StoreError(f"{label} is a sentinel: use redis+sentinel://HOST:PORT/SERVICE")
+        if int(info["redis_version"].partition(".")[0]) < 7:
+            raise StoreError(f"{label} runs Redis {info['redis_version']}; loopq needs Redis 7.0 or later, or Valkey")
+        if info.get("maxmemory", "0") != "0" and info["maxmemory_policy"] != "noeviction":
+            raise StoreError(
+                f"{label} evicts keys (maxmemory-policy {info['maxmemory_policy']}), which would drop commands or run "
+                "them twice: set maxmemory-policy noeviction"
+            )
+        if mode == "cluster" and not self._servers:
+            yield from self._topology.learn_cluster(address)
+        self._servers[address] = info
+
+    def _open(self) -> Flow[None]:
+        stored = yield from self.namespace_command("GET")
+        created = stored is None
+        if created:
+            cluster = any(info.get("cluster_enabled") == "1" for info in self._servers.values())
+            count = self.endpoint.partitions or (CLUSTER_PARTITIONS if cluster else 1)
+            ours = msgspec.json.encode(_Namespace(FORMAT, count))
+            stored = (yield from self.namespace_command("SET", ours, "NX", "GET")) or ours
+        try:
+            record = msgspec.json.decode(stored, type=_Namespace)
+        except msgspec.DecodeError:
+            raise StoreError(f"the key {keys.namespace_record(self.namespace)} does not belong to loopq") from None
+        if record.format > FORMAT:
+            raise newer_format(self.endpoint.label, record.format)
+        self.prefixes = [keys.prefix(self.namespace, partition) for partition in range(record.partitions)]
+        if created:
+            # A partition's age tells a retry whether the store was replaced under it, so start each one's clock now.
+            for partition in range(record.partitions):
+                yield from self.call(partition, "status")
+
+    def _confirm(self, address: Address, has_replica: bool) -> Flow[None]:
+        wanted, copies = self.endpoint.replicas, 0
+        if has_replica:
+            try:
+                copies = yield Send(address, ("WAIT", wanted or 1, WAIT_MS), self.endpoint.timeout + WAIT_MS / 1000)
+            except RedisError as error:
+                failure = self._failure(address, error)
+                raise (Transient(str(failure), True) if isinstance(failure, Transient) else failure) from None
+        if self.endpoint.service:
+            self._topology.check_primary(copies > 0)
+        if copies < wanted:
+            self._topology.failed(address)
+            raise Transient(f"only {copies} of the {wanted} required replicas have the write", delivered=True)
+
+    def _vouch(self, partition: int, address: Address, epoch: str) -> Flow[None]:
+        wanted = {b"appendonly": b"yes", b"appendfsync": b"always", b"no-appendfsync-on-rewrite": b"no"}
+        try:
+            try:
+                reply = yield Send(address, ("CONFIG", "GET", *wanted, "dir", "port"), self.endpoint.timeout)
+            except ResponseError:
+                reply = []  # hosted servers often forbid CONFIG; such a server is not known to be durable
+            config = dict(zip(reply[::2], reply[1::2], strict=True))
+            identity = repr((config[b"dir"], config[b"port"])) if wanted.items() <= config.items() else None
+            yield from self.script(
+                partition,
+                scripts.load("vouch"),
+                pack({"epoch": epoch, "identity": identity, "address": repr(address)}),
+                False,
+            )
+        except (NotSent, RedisError, Transient, LoopqError):
+            pass  # the call that led here has succeeded, and the next reply will ask again

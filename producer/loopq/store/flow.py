@@ -1,0 +1,54 @@
+"""Store operations as values.
+
+A flow is a generator that yields the effects below and is sent their results, so its logic is written once. The sync
+and async runners carry the effects out. Consecutive `Send`s to one address use one connection.
+"""
+
+from collections.abc import Generator
+from typing import Any, TypeVar
+
+from msgspec import Struct
+
+T = TypeVar("T")
+
+# A host and a port, or a Unix socket's path and 0.
+Address = tuple[str, int]
+
+
+class Send(Struct, gc=False):
+    """Gives the server's reply. `blocking` marks a command that waits on the server."""
+
+    address: Address
+    command: tuple[Any, ...]
+    timeout: float
+    blocking: bool = False
+
+
+class Sleep(Struct):
+    seconds: float
+
+
+class Emit(Struct):
+    """Hands an item to whoever iterates over the flow."""
+
+    item: Any
+
+
+class Subscribe(Struct):
+    """Gives the name of an inbox in this partition, at which a later `Hear` listens for this command."""
+
+    partition: int
+    command_id: str
+
+
+class Hear(Struct):
+    """Returns when the subscribed command may have ended, or after `seconds`."""
+
+    seconds: float
+
+
+Flow = Generator[Send | Sleep | Emit | Subscribe | Hear, Any, T]
+
+
+class NotSent(Exception):
+    """No connection could be made, so the server saw nothing. The cause is redis-py's error."""

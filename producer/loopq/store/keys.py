@@ -1,0 +1,58 @@
+"""The names of the keys.
+
+`loopq:{NAMESPACE}:namespace` holds the format version and the partition count, as JSON. Every other key starts with
+`loopq:{NAMESPACE:PARTITION}:`, so one script can change any of a partition's keys on a Cluster. Records are
+MessagePack, laid out in lua/lib/.
+
+    meta              string  counters, settings, the hold and the open sweeps
+    counts            hash    "STATE PROTOCOL" to a number of inputs
+    events            stream  every change of state
+    logs              stream  actions' live output
+    c:COMMAND         string  a command's record, which is its dedup key; expires `keep_ids` after the outcome
+    o:COMMAND         string  its outcome's detail, then its bytes; expires `keep_results` after the outcome
+    b:COMMAND         string  the bytes of an unfinished command that is in no stream (one-off or control)
+    steps:COMMAND     list    the records of its steps before the last
+    ack:COMMAND       string  what a control command has touched so far
+    waiters:COMMAND   zset    inboxes to notify, by when they stop listening
+    inbox:NAME        list    ids of commands that have ended
+    twins             zset    commands whose id another session also uses
+    failures          stream  inputs that ended badly
+    l:LOOP            string  a loop's record, with its turn and its evidence
+    s:LOOP            stream  its unfinished inputs; deleted when drained
+    loops             zset    every loop but the one-offs
+    session:SESSION   zset    a session's loops
+    closed            set     loops and sessions that were shut down
+    held              list    loops whose next input is held
+    ready:PROTOCOL    list    loops with work; "PROTOCOL ACTION" for those that wait for an action at its limit
+    gate:GATE         string  a gate's loop and arguments
+    gates, deadlines  zsets   open gates by age; their loops by `gate_timeout`
+    grants:SESSION    hash    capability to who granted it
+    granted           hash    sessions with grants, to their names
+    workers           zset    leases by when they end
+    worker:WORKER     string  a lease's record
+    turns:WORKER      set     the loops it holds
+    stops:WORKER      hash    its commands that must stop, to the reason
+    bell:WORKER       list    wakes it
+    serving:PROTOCOL  zset    the protocol's workers, by when their leases end
+    idle:PROTOCOL     set     those that found its queue empty
+"""
+
+import re
+
+from loopq.errors import InvalidRequestError
+
+_NAMESPACE = re.compile(r"[A-Za-z0-9_.-]{1,64}")
+
+
+def check_namespace(namespace: str) -> str:
+    if not _NAMESPACE.fullmatch(namespace):
+        raise InvalidRequestError(f"{namespace!r} is not a namespace: use 1 to 64 letters, digits, '_', '.' or '-'")
+    return namespace
+
+
+def namespace_record(namespace: str) -> str:
+    return f"loopq:{{{namespace}}}:namespace"
+
+
+def prefix(namespace: str, partition: int) -> str:
+    return f"loopq:{{{namespace}:{partition}}}:"

@@ -1,0 +1,89 @@
+-- Admit one control command and apply it.
+--
+-- Request: the item: {id, session, loop?, protocol?, name?, session_name?, type, fingerprint, nonce, payload, by,
+--   target?, gate?, always?, notice?}
+-- Answer: {its verdict, whether a sweep is left to advance}
+-- Events: admitted, and those of what it ends or resolves; its own outcome once that has happened.
+--include sweeps
+
+local item = request
+local lref = item.loop and loop_ref(item.loop, item.session)
+local effects = {}
+
+local function ignore(ack, reason, message)
+  ack.reason, ack.message = reason, message
+end
+
+local function cancel(c, ack, l)
+  local target = find_command(item.target, c.session)
+  if not target or target.loop ~= c.loop or not target.intent then
+    return ignore(ack, 'not_found', 'the loop has no such input')
+  end
+  ignore(ack, 'already_ended', 'the target ended by itself')
+  if target.status then return end
+  if c.type == 'CancelQueuedInput' and l.current == target.ref and l.turn then
+    return ignore(ack, 'already_started', 'the target has started')
+  end
+  ack.stop = 'cancel'
+  stop_input(l, target, c.ref)
+end
+effects.CancelQueuedInput, effects.CancelDelegateRequest = cancel, cancel
+
+function effects.Interrupt(c, ack)
+  ack.stop = 'interrupt'
+  ignore(ack, 'nothing_to_stop', 'no turn was running and no machine input was queued')
+  begin_sweep(c, 'interrupt', lref)
+end
+
+function effects.Shutdown(c, ack, l)
+  if lref and not l and item.protocol then l = create_loop(lref, item) end
+  if not (l or not lref and call('EXISTS', P .. 'session:' .. c.session, P .. 'l:' .. c.session) > 0) then
+    return ignore(ack, 'not_found', lref and 'there is no such loop' or 'there is no such session')
+  end
+  ack.stop, meta.closures = 'shutdown', true
+  ignore(ack, 'already_closed', 'it was closed before')
+  -- A one-off loop leaves nothing behind, so it needs no mark.
+  ack.applied = not (l and l.once) and call('SADD', P .. 'closed', lref or 'session:' .. c.session) == 1
+  begin_sweep(c, 'shutdown', lref)
+end
+
+local function reply_to_gate(c, ack, l)
+  local gate = l and l.state == 'waiting' and l.turn.gate
+  if not gate or gate.id ~= item.gate then return ignore(ack, 'stale', 'that gate is not open') end
+  if c.type == 'ProvideUserInput' then return ignore(ack, 'wrong_kind', 'that gate waits for an approval') end
+  local target = load_command(l.current)
+  note_touched(ack, target.id)
+  if c.type == 'DenyToolCall' then return deny_gate(l, target, item.by, 'denied by ' .. item.by) end
+  approve_gate(l, target, item.by)
+  if item.always then
+    for _, capability in ipairs(gate.needs) do call('HSETNX', P .. 'grants:' .. c.session, capability, item.by) end
+    call('HSET', P .. 'granted', c.session, l.session_name or c.session == c.loop and l.name or '')
+    begin_sweep(c, 'grant')
+  end
+end
+effects.ApproveToolCall, effects.DenyToolCall, effects.ProvideUserInput = reply_to_gate, reply_to_gate, reply_to_gate
+
+function effects.ProcessNotification(_, ack)
+  ack.applied = true
+end
+
+local function admit()
+  local known, ref = find_command(item.id, item.session)
+  if known then return answer_known(known, item) end
+  local l = lref and load_loop(lref)
+  if l and item.protocol and item.protocol ~= l.protocol then return { 'other_protocol', l.protocol } end
+
+  local c = number_command(item, ref)
+  local ack = { pending = 0, count = 0, touched = {}, by = item.by, name = l and l.name or item.name }
+  c.protocol, acks[ref] = l and l.protocol or item.protocol, ack
+  call('SET', P .. 'b:' .. ref, item.payload)
+  save_command(c)
+  emit('admitted', c, ack.name, c.type)
+  effects[c.type](c, ack, l)
+  return receipt_for(c, false)
+end
+
+return commit(function()
+  dirty = true -- WAIT covers only this connection's writes, so a duplicate writes too
+  return { admit(), meta.sweeps ~= nil }
+end)

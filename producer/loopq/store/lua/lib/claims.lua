@@ -1,0 +1,139 @@
+-- Giving the turns of ready loops to a worker.
+--include sweeps
+
+-- An entry that did not come through admission gets a record, so that it can be given an outcome.
+local function adopt_entry(l, entry)
+  local hex = redis.sha1hex(l.ref .. entry .. meta.seq)
+  local id = table.concat({ hex:sub(1, 8), hex:sub(9, 12), hex:sub(13, 16), hex:sub(17, 20), hex:sub(21, 32) }, '-')
+  local c = number_command({ id = id, loop = l.ref:sub(1, 36), session = l.ref:sub(-36), protocol = l.protocol,
+    type = 'Unknown', entry = entry, intent = l.evidence_intent or 0 }, id)
+  save_command(c)
+  l.backlog, l.current = l.backlog + 1, id
+  count(c.protocol, state_of(c, l), 1)
+  emit('admitted', c, l.name, c.type)
+  return c
+end
+
+-- The input whose turn it is, and its bytes.
+local function head_of(l)
+  if l.current then
+    local c = load_command(l.current)
+    return c, payload_of(c)
+  end
+  local entry = call('XRANGE', P .. 's:' .. l.ref, '-', '+', 'COUNT', 1)[1]
+  if not entry then
+    count(l.protocol, 'queued', -l.backlog)
+    l.backlog = 0
+    error('the stream of loop ' .. l.ref .. ' was deleted with work in it', 0)
+  end
+  local fields = entry[2]
+  local c = #fields[2] < 80 and load_command(fields[2])
+  if not (c and c.entry == entry[1]) then c = adopt_entry(l, entry[1]) end
+  return c, fields[#fields]
+end
+
+local function describe_claim(l, c, payload)
+  local turn = l.turn
+  attach(payload)
+  return { c.ref, l.ref, l.protocol, l.name or false, l.session_name or false, turn.step, turn.marked or false,
+    l.evidence or '', l.conclusions or {} }
+end
+
+-- Give one loop's turn to the worker, unless it must wait or end. `offer` is what the worker says of this protocol:
+-- the actions that may meet a gate, and the room left for those that have a limit.
+local function claim(ref, offer)
+  local l = load_loop(ref)
+  if not l or l.state ~= 'ready' or l.protocol ~= offer.protocol then return nil end
+  l.state = nil
+  save_loop(l)
+  local c, payload = head_of(l)
+  local sweep = meta.sweeps and sweep_covering(l, c)
+  if sweep then return stop_input(l, c, sweep.control) end
+  if in_doubt(c) then
+    l.state = 'held'
+    call('RPUSH', P .. 'held', ref)
+    return nil
+  end
+  local action = l.turn and l.turn.action or c.action
+  local room = action and offer.room[action]
+  if room then
+    if room <= 0 then
+      handled_bytes = handled_bytes + #payload
+      return make_ready(l, action)
+    end
+    offer.room[action] = room - 1
+  end
+
+  l.current = c.ref
+  set_state(l, c, 'running')
+  if not l.turn then
+    -- The claim is the first step's start mark too, unless that step may have to wait at a gate.
+    l.turn = { step = 0, action = action, marked = action and not offer.gated[action], began = meta.seq,
+      began_at = now }
+    if l.evidence_intent ~= c.intent then l.evidence_intent, l.evidence, l.conclusions = c.intent, nil, nil end
+    emit('started', c, l.name, action or c.type)
+  end
+  l.turn.worker, l.turn.stamp, l.turn.claimed = request.worker, request.seq, request.seq
+  changed()
+  return describe_claim(l, c, payload)
+end
+
+-- Fill up to `want` slots, sharing them among the offered protocols. Gives the claims, whether work is left, and
+-- whether some waits for an action's limit.
+local function claim_turns(offers, want)
+  local claims, refs, looked = {}, {}, 0
+
+  -- Gives true if the queue ran dry.
+  local function take(queue, offer, most)
+    while most > 0 do
+      if looked >= 2 * BATCH or handled_bytes >= BATCH_BYTES then return false end
+      flush_pushes()
+      local ref = call('LPOP', P .. 'ready:' .. queue)
+      if not ref then return true end
+      looked = looked + 1
+      local claimed = isolated(claim, ref, offer)
+      if claimed then claims[#claims + 1], refs[#refs + 1], most = claimed, ref, most - 1 end
+    end
+    return false
+  end
+
+  local function take_sides(offer, most)
+    local left, limit, queues = false, #claims + most, {}
+    for queue in pairs(meta.sides) do queues[#queues + 1] = queue end
+    for _, queue in ipairs(queues) do
+      local protocol, action = queue:match('^(%S+) (.*)$')
+      local room = offer.room[action] or math.huge
+      if protocol == offer.protocol and room > 0 then
+        if take(queue, offer, math.min(room, limit - #claims)) then
+          meta.sides[queue], dirty = nil, true
+        else
+          left = left or (offer.room[action] or 1) > 0
+        end
+      end
+    end
+    return left
+  end
+
+  -- Gives true if the protocol has work left for this worker. Whatever is left is offered to an idle worker too.
+  local function serve(offer, most)
+    local limit, protocol = #claims + most, offer.protocol
+    local left = meta.sides and take_sides(offer, most)
+    if take(protocol, offer, limit - #claims) or call('LLEN', P .. 'ready:' .. protocol) == 0 then
+      if not left then call('SADD', P .. 'idle:' .. protocol, request.worker) end
+      if not meta.sides then rings[protocol] = nil end
+      return left
+    end
+    call('SREM', P .. 'idle:' .. protocol, request.worker)
+    rings[protocol] = 1
+    return true
+  end
+
+  local more = false
+  flush_pushes()
+  for i, offer in ipairs(offers) do
+    more = isolated(serve, offer, math.ceil((want - #claims) / (#offers - i + 1))) or more
+  end
+  if meta.sides and not next(meta.sides) then meta.sides = nil end
+  if #refs > 0 then call('SADD', P .. 'turns:' .. request.worker, unpack(refs)) end
+  return claims, more, meta.sides ~= nil
+end

@@ -1,0 +1,101 @@
+-- Command records and events.
+--
+-- A command's `ref` is its id, or `id:session` for a twin: an id that another session of the partition also uses.
+-- Only inputs have an `intent`: the count of intents that their loop had been given when they were admitted.
+--include partition
+
+local function decode_command(ref, stored)
+  local c, id = {}, #ref > 36 and ref:sub(1, 36) or ref
+  c.session, c.loop, c.protocol, c.type, c.fingerprint, c.nonce, c.seq, c.admitted, c.user, c.action, c.steps,
+    c.entry, c.intent, c.previous, c.fallback, c.suspect, c.watched, c.status, c.reason, c.effect, c.ended,
+    c.detail_size = unpack_all(stored)
+  if c.loop == true then c.loop = id end
+  c.ref, c.id, c.session = ref, id, c.session or c.loop
+  return c
+end
+
+-- Ids that repeat one another are left out: a one-off command is its own loop and session.
+local function encode_command(c)
+  return pack(c.session ~= c.loop and c.session, c.loop == c.id or c.loop, c.protocol, c.type, c.fingerprint,
+    c.nonce, c.seq, c.admitted, c.user, c.action, c.steps, c.entry, c.intent, c.previous, c.fallback, c.suspect,
+    c.watched, c.status, c.reason, c.effect, c.ended, c.detail_size)
+end
+
+local function load_command(ref)
+  local stored = call('GET', P .. 'c:' .. ref)
+  return stored and decode_command(ref, stored)
+end
+
+local function save_command(c)
+  call('SET', P .. 'c:' .. c.ref, encode_command(c), 'KEEPTTL')
+end
+
+-- The session's command with this id; else nil, and the ref that a new one gets.
+local function find_command(id, session)
+  if meta.twins then
+    local twin = load_command(id .. ':' .. session)
+    if twin then return twin end
+  end
+  local c = load_command(id)
+  if not c then return nil, id end
+  if c.session == session then return c end
+  return nil, id .. ':' .. session
+end
+
+-- Event ids are `milliseconds-n`, where n counts the partition's events: a reader that meets a gap fell behind.
+local event_prefix
+local function emit(kind, c, name, action, status, detail)
+  if not event_prefix then
+    meta.event_ms, dirty = math.max(meta.event_ms, now), true
+    event_prefix = string.format('%d-', meta.event_ms)
+  end
+  meta.event_n = meta.event_n + 1
+  redis.pcall('XADD', P .. 'events', string.format('%s%d', event_prefix, meta.event_n), 'type', kind,
+    'command', c.id, 'loop', c.loop ~= c.id and (c.loop or '-') or '', 'session',
+    c.session ~= c.loop and c.session or '', 'protocol', c.protocol or '', 'name', name or '', 'action',
+    action or '', 'status', status or '', 'detail', detail or '')
+end
+
+local function receipt_for(c, duplicate)
+  return { 'admitted', c.seq, duplicate, c.protocol or false }
+end
+
+-- The answer to an id that the session already knows. The nonce tells a resend of this very call from a duplicate.
+local function answer_known(c, item)
+  if c.fingerprint ~= item.fingerprint or c.loop ~= item.loop then return { 'collision', c.seq } end
+  if item.protocol and c.protocol and item.protocol ~= c.protocol then return { 'other_protocol', c.protocol } end
+  return receipt_for(c, c.nonce ~= item.nonce)
+end
+
+-- Make an admitted item the record of a new command. The caller saves it.
+local function number_command(item, ref)
+  meta.seq, dirty = meta.seq + 1, true
+  item.ref, item.seq, item.admitted = ref, meta.seq, now
+  if ref ~= item.id then
+    meta.twins = true
+    call('ZADD', P .. 'twins', 0, ref)
+  end
+  return item
+end
+
+-- Write a command's one outcome, and wake whoever waits for it. `detail` is kept, with the bytes, for a shorter time.
+local function write_outcome(c, name, payload, status, reason, detail)
+  changed()
+  detail.name = name
+  local packed = pack(detail)
+  c.status, c.reason, c.ended, c.detail_size, c.entry = status, reason, now, #packed, nil
+  call('SET', P .. 'o:' .. c.ref, packed .. payload, 'PX', meta.keep_results)
+  call('SET', P .. 'c:' .. c.ref, encode_command(c), 'PX', meta.keep_ids)
+  handled_bytes = handled_bytes + #packed + #payload
+  emit('outcome', c, name, c.action or c.type, status, reason)
+  if c.intent and status ~= 'performed' and status ~= 'applied' and status ~= 'ignored' then
+    redis.pcall('XADD', P .. 'failures', '*', 'ref', c.ref)
+  end
+  if c.watched then
+    for _, inbox in ipairs(call('ZRANGE', P .. 'waiters:' .. c.ref, now, '+inf', 'BYSCORE')) do
+      call('RPUSH', P .. 'inbox:' .. inbox, c.id)
+      call('PEXPIRE', P .. 'inbox:' .. inbox, 60000)
+    end
+    call('DEL', P .. 'waiters:' .. c.ref)
+  end
+end

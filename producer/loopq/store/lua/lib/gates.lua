@@ -1,0 +1,44 @@
+-- Gates: parking a turn, and the ways in which it leaves.
+--include endings
+
+-- Who allows every one of these capabilities: the approver of this step, or else the maker of a lasting grant.
+local function authority(session, turn, needs)
+  local approval, by = turn.approval, nil
+  for _, capability in ipairs(needs) do
+    if not (approval and approval.capabilities[capability]) then
+      by = call('HGET', P .. 'grants:' .. session, capability)
+      if not by then return nil end
+    end
+  end
+  return approval and approval.by or by
+end
+
+local function open_gate(l, c, gate)
+  local turn = l.turn
+  drop_turn(l)
+  set_state(l, c, 'waiting')
+  turn.gate = { id = gate.id, needs = gate.needs }
+  local deadline = gate.timeout and now + gate.timeout
+  call('SET', P .. 'gate:' .. gate.id, pack(l.ref, now, deadline, gate.arguments))
+  call('ZADD', P .. 'gates', now, gate.id)
+  if deadline then call('ZADD', P .. 'deadlines', deadline, l.ref) end
+  emit('gate_opened', c, l.name, turn.action, '', cjson.encode({ gate = gate.id, capabilities = gate.needs }))
+end
+
+local function pass_gate(l, c, by)
+  close_gate(l, c, 'approved', by)
+  requeue_turn(l, c)
+end
+
+-- The approval is bound to the step at the cursor, and to the capabilities that the gate showed.
+local function approve_gate(l, c, by)
+  local approval = { by = by, capabilities = {} }
+  for _, capability in ipairs(l.turn.gate.needs) do approval.capabilities[capability] = true end
+  l.turn.approval = approval
+  pass_gate(l, c, by)
+end
+
+local function deny_gate(l, c, by, message)
+  close_gate(l, c, 'denied', by)
+  abort_input(l, c, 'rejected', 'denied', message, by)
+end

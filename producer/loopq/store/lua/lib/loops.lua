@@ -1,0 +1,116 @@
+-- Loop records, the ready queues, and waking workers.
+--
+-- A loop's `ref` is its id if it is its own session, else `id:session`. Its `state` is nil (idle), `ready`,
+-- `running`, `waiting` or `held`. Queues are never searched: an entry whose loop is in another state is skipped.
+-- `current` is the ref of the input whose turn has begun, and `turn` is that turn's progress:
+--   worker, stamp    who holds it, and the exchange that last gave it to them
+--   step, action     the cursor, and the action there
+--   marked           the start mark: that action may have been spawned
+--   began, began_at  the partition's sequence number and the time when it was first claimed
+--   recorded, effect how many step records are stored, and whether any of those steps ran
+--   gate, approval   the open gate; the answer to the last one
+--   stops            the control commands that wait for it to end
+--include commands
+
+local loops, unsaved, pushes, rings = {}, {}, {}, {}
+
+local function loop_ref(id, session)
+  return id == session and id or id .. ':' .. session
+end
+
+local function load_loop(ref)
+  local l = loops[ref]
+  if l == nil then
+    local stored = call('GET', P .. 'l:' .. ref)
+    l = stored and { ref = ref }
+    if l then
+      l.protocol, l.name, l.session_name, l.once, l.state, l.backlog, l.current, l.turn, l.last, l.intents,
+        l.evidence_intent, l.evidence, l.conclusions, l.active_at = unpack_all(stored)
+    end
+    loops[ref] = l
+  end
+  return l
+end
+
+local function save_loop(l)
+  unsaved[l.ref] = l
+end
+
+local function create_loop(ref, item)
+  local l = { ref = ref, protocol = item.protocol, name = item.name, session_name = item.session_name,
+    once = item.once, backlog = 0, intents = 0, active_at = now }
+  if not l.once then call('ZADD', P .. 'loops', 0, ref) end
+  if item.loop ~= item.session then call('ZADD', P .. 'session:' .. item.session, 0, item.loop) end
+  loops[ref] = l
+  save_loop(l)
+  return l
+end
+
+local function is_closed(ref, session)
+  if not meta.closures then return false end
+  local marks = call('SMISMEMBER', P .. 'closed', ref, 'session:' .. session)
+  return marks[1] == 1 or marks[2] == 1
+end
+
+local function state_of(c, l)
+  if l and l.current == c.ref and (l.state == 'running' or l.state == 'waiting') then return l.state end
+  return in_doubt(c) and 'held' or 'queued'
+end
+
+local function ring(worker)
+  call('LPUSH', P .. 'bell:' .. worker, 1)
+  call('PEXPIRE', P .. 'bell:' .. worker, 60000)
+end
+
+-- Put a loop at the back of its protocol's ready queue, or of the side queue of an action that is at its limit.
+local function make_ready(l, action)
+  local queue = l.protocol
+  if action then
+    queue = queue .. ' ' .. action
+    meta.sides, dirty = meta.sides or {}, true
+    meta.sides[queue] = true
+  end
+  local refs = pushes[queue] or {}
+  pushes[queue], refs[#refs + 1] = refs, l.ref
+  rings[l.protocol] = (rings[l.protocol] or 0) + 1
+  l.state = 'ready'
+  save_loop(l)
+end
+
+local function flush_pushes()
+  local pending = pushes
+  pushes = {}
+  for queue, refs in pairs(pending) do
+    isolated(function() call('RPUSH', P .. 'ready:' .. queue, unpack(refs)) end)
+  end
+end
+
+flushes[#flushes + 1] = function()
+  for ref, l in pairs(unsaved) do
+    if l.once and not l.state then
+      call('DEL', P .. 'l:' .. ref)
+    else
+      call('SET', P .. 'l:' .. ref, pack(l.protocol, l.name, l.session_name, l.once, l.state, l.backlog, l.current,
+        l.turn, l.last, l.intents, l.evidence_intent, l.evidence, l.conclusions, l.active_at))
+    end
+  end
+  flush_pushes()
+  for protocol, wanted in pairs(rings) do
+    for _, worker in ipairs(call('SPOP', P .. 'idle:' .. protocol, wanted)) do ring(worker) end
+  end
+end
+
+-- Change where a loop stands, and keep its current input's count true.
+local function set_state(l, c, state)
+  count(c.protocol, state_of(c, l), -1)
+  l.state = state
+  count(c.protocol, state_of(c, l), 1)
+  save_loop(l)
+end
+
+-- An unfinished command's bytes: in its loop's stream, or in a key of their own, which is far smaller than a stream.
+local function payload_of(c)
+  if not c.entry then return call('GET', P .. 'b:' .. c.ref) or '' end
+  local entry = call('XRANGE', P .. 's:' .. loop_ref(c.loop, c.session), c.entry, c.entry)[1]
+  return entry and entry[2][#entry[2]] or ''
+end

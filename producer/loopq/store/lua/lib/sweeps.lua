@@ -1,0 +1,99 @@
+-- Control commands that reach more work than one script may touch.
+--
+-- A sweep lives in `meta.sweeps` until it is done:
+--   control, kind    the command's ref; `interrupt`, `shutdown` or `grant`
+--   session, only    what it covers: the session, or one loop of it
+--   upto             the watermark: later inputs are spared
+--   loop, entry      where it stands: the loop at hand, and the last stream entry seen there
+--   after            the last member of the session's index that it took
+-- Workers look here before they start an input, so a sweep takes effect at once, however long its batches take.
+--include gates
+
+local function covers(sweep, l, c)
+  if sweep.kind == 'grant' or c.session ~= sweep.session or c.seq > sweep.upto then return false end
+  if sweep.only and sweep.only ~= l.ref then return false end
+  return sweep.kind == 'shutdown' or not c.user or (l.current == c.ref and l.turn and l.turn.began < sweep.upto)
+end
+
+local function sweep_covering(l, c)
+  for _, sweep in ipairs(meta.sweeps) do
+    if covers(sweep, l, c) then return sweep end
+  end
+end
+
+local budget = BATCH
+
+-- Gives true when the loop is done. Running turns were told to stop when the sweep began.
+local function sweep_loop(sweep, l)
+  if not sweep.entry and l.current and l.state ~= 'running' then
+    local c = load_command(l.current)
+    if covers(sweep, l, c) then
+      stop_input(l, c, sweep.control)
+    elseif sweep.kind == 'grant' and l.state == 'waiting' then
+      local by = authority(c.session, l.turn, l.turn.gate.needs)
+      if by then
+        pass_gate(l, c, by)
+        note_touched(load_ack(sweep.control), c.id)
+      end
+    end
+  end
+  if sweep.kind == 'grant' then return true end
+  while budget > 0 and handled_bytes < BATCH_BYTES do
+    local entry = call('XRANGE', P .. 's:' .. l.ref, sweep.entry and '(' .. sweep.entry or '-', '+', 'COUNT', 1)[1]
+    local c = entry and load_command(entry[2][2])
+    if not entry or (c and c.seq > sweep.upto) then return true end
+    budget, sweep.entry, handled_bytes = budget - 1, entry[1], handled_bytes + #entry[2][#entry[2]]
+    if c and c.entry == entry[1] and l.current ~= c.ref and covers(sweep, l, c) then
+      stop_input(l, c, sweep.control)
+    end
+  end
+  return false
+end
+
+-- Gives true when the sweep is done.
+local function advance_sweep(sweep)
+  dirty = true
+  while budget > 0 do
+    local l = load_loop(sweep.loop)
+    if l and l.backlog > 0 and isolated(sweep_loop, sweep, l) == false then return false end
+    budget = budget - 1
+    local id = not sweep.only and call('ZRANGE', P .. 'session:' .. sweep.session,
+      sweep.after and '(' .. sweep.after or '-', '+', 'BYLEX', 'LIMIT', 0, 1)[1]
+    if not id then return true end
+    sweep.after, sweep.loop, sweep.entry = id, loop_ref(id, sweep.session), nil
+  end
+  return false
+end
+
+local function advance_sweeps()
+  while meta.sweeps and advance_sweep(meta.sweeps[1]) do
+    local ack = load_ack(table.remove(meta.sweeps, 1).control)
+    ack.pending = ack.pending - 1
+    if #meta.sweeps == 0 then meta.sweeps = nil end
+  end
+end
+
+local function stop_running(sweep, ref)
+  local l = load_loop(ref)
+  if l and l.state == 'running' then stop_input(l, load_command(l.current), sweep.control) end
+end
+
+local function begin_sweep(c, kind, only)
+  local sweep = { control = c.ref, kind = kind, session = c.session, only = only, upto = c.seq,
+    loop = only or c.session }
+  if kind ~= 'grant' then
+    stop_running(sweep, sweep.loop)
+    if not only and call('EXISTS', P .. 'session:' .. c.session) == 1 then
+      for _, worker in ipairs(call('ZRANGE', P .. 'workers', 0, -1)) do
+        for _, ref in ipairs(call('SMEMBERS', P .. 'turns:' .. worker)) do
+          if ref:sub(38) == c.session then stop_running(sweep, ref) end
+        end
+      end
+    end
+  end
+  if not advance_sweep(sweep) then
+    meta.sweeps = meta.sweeps or {}
+    table.insert(meta.sweeps, sweep)
+    acks[c.ref].pending = acks[c.ref].pending + 1
+  end
+end

@@ -1,0 +1,54 @@
+-- Leases. A worker's record holds `seq` (its last exchange), `lease` (milliseconds), `digests` (protocol to the
+-- digest of its document), `about` (text for `status`), and `fenced` once recovery has begun.
+--include endings
+
+local function load_worker(id)
+  local stored = call('GET', P .. 'worker:' .. id)
+  return stored and unpack_all(stored)
+end
+
+local function save_worker(id, worker)
+  call('SET', P .. 'worker:' .. id, pack(worker))
+end
+
+local function renew_lease(id, worker)
+  -- When no worker has been heard for half a lease, it may be the store that was away.
+  if now > (meta.heard_until or now) then meta.outage_ended = now end
+  meta.heard_until, dirty = math.max(meta.heard_until or 0, now + worker.lease / 2), true
+  call('ZADD', P .. 'workers', now + worker.lease, id)
+  for protocol in pairs(worker.digests) do call('ZADD', P .. 'serving:' .. protocol, now + worker.lease, id) end
+end
+
+local function recover_turn(id, ref)
+  local l = load_loop(ref)
+  if not (l and l.turn and l.turn.worker == id) then return end
+  local c = load_command(l.current)
+  if l.turn.marked then
+    abort_input(l, c, 'lost', 'worker_lost', 'the worker vanished after the start mark; the effect is unknown')
+  else
+    requeue_turn(l, c)
+  end
+end
+
+-- Fence a worker and recover a batch of its turns. Gives true when the worker is gone.
+local function reap(id)
+  local worker = load_worker(id) or { digests = {} }
+  for protocol in pairs(worker.digests) do
+    call('ZREM', P .. 'serving:' .. protocol, id)
+    if call('SREM', P .. 'idle:' .. protocol, id) == 0 then rings[protocol] = rings[protocol] or 1 end
+  end
+  for _ = 1, BATCH do
+    local ref = call('SPOP', P .. 'turns:' .. id)
+    if not ref then
+      call('ZREM', P .. 'workers', id)
+      call('DEL', P .. 'worker:' .. id, P .. 'stops:' .. id, P .. 'bell:' .. id)
+      return true
+    end
+    isolated(recover_turn, id, ref)
+    if handled_bytes > BATCH_BYTES then break end
+  end
+  worker.fenced = true
+  save_worker(id, worker)
+  call('ZADD', P .. 'workers', 0, id)
+  return false
+end

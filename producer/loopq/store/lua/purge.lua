@@ -1,0 +1,51 @@
+-- Delete idle loops, with their evidence, their closed marks, and the bytes and reports of their commands. The
+-- commands' ids stay until they expire, so a resend is still a duplicate.
+--
+-- Request: {loops, idle_ms?}: their refs; how long they must have been idle.
+-- Answer: {how many of the refs were dealt with, how many of those were deleted}
+--include loops
+
+local budget = 3 * BATCH
+
+-- Gives true when no result is left. `last` is the cursor: each command names the one before it.
+local function delete_results(l)
+  while l.last and budget > 0 do
+    local c = load_command(l.last)
+    c = c and c.loop and loop_ref(c.loop, c.session) == l.ref and c
+    if c then call('UNLINK', P .. 'o:' .. c.ref, P .. 'steps:' .. c.ref) end
+    budget, l.last = budget - 1, c and c.previous or nil
+  end
+  return not l.last
+end
+
+local function delete_loop(ref)
+  local id, session = ref:sub(1, 36), ref:sub(-36)
+  call('UNLINK', P .. 'l:' .. ref)
+  call('ZREM', P .. 'loops', ref)
+  call('SREM', P .. 'closed', ref)
+  call('ZREM', P .. 'session:' .. session, id)
+  if call('EXISTS', P .. 'session:' .. session, P .. 'l:' .. session) == 0 then
+    call('SREM', P .. 'closed', 'session:' .. session)
+    call('UNLINK', P .. 'grants:' .. session)
+    call('HDEL', P .. 'granted', session)
+  end
+end
+
+return commit(function()
+  changed()
+  local deleted = 0
+  for i, ref in ipairs(request.loops) do
+    local l = load_loop(ref)
+    if l and not l.state and now - l.active_at >= (request.idle_ms or 0) then
+      if not delete_results(l) then
+        save_loop(l)
+        return { i - 1, deleted }
+      end
+      delete_loop(ref)
+      deleted = deleted + 1
+    end
+    budget = budget - 2
+    if budget <= 0 then return { i, deleted } end
+  end
+  return { #request.loops, deleted }
+end)

@@ -1,0 +1,20 @@
+-- Record whether this server syncs every write, which a script cannot find out. If the last one did too, and it is
+-- the same one, nothing was forgotten.
+--
+-- Request: {epoch, identity?, address}: the identity (its folder and port) is given if it syncs every write.
+--include releases
+
+local RECHECK_MS = 60000
+
+return commit(function()
+  if request.epoch ~= meta.epoch then return false end
+  local identity, doubt = request.identity, meta.doubt
+  -- A lone server may come back at another address. One with replicas may not: they often share its folder and port.
+  local located = identity and identity .. request.address
+  meta.durable = info:find('connected_slaves:0', 1, true) and identity or located
+  meta.vouch_at, dirty = now + RECHECK_MS, true
+  local promoted = not info:find('second_repl_offset:-1', 1, true)
+  local same = doubt and identity and (doubt.durable == identity or doubt.durable == located)
+  if same and not promoted and not doubt.forgotten then release_hold(true) end
+  return true
+end)

@@ -1,0 +1,252 @@
+"""Reading commands, loops, gates, grants and counts."""
+
+import time
+from collections.abc import Callable, Iterable
+from datetime import UTC, datetime
+from typing import Any
+from uuid import UUID
+
+import msgspec
+
+from loopq.commands import ToolUseBlock, UserInput, unmarshal_command
+from loopq.errors import AmbiguousIdError, LoopqError, NotFoundError, WaitTimeoutError
+from loopq.records import UNFINISHED, Gate, Grant, LoopInfo, Outcome, ProtocolStatus, Status, Step, WorkerInfo
+from loopq.store import scripts
+from loopq.store.client import Store, pack
+from loopq.store.flow import Emit, Flow, Hear, Subscribe
+from loopq.store.waiting import LISTEN_SECONDS
+
+View = dict[str, Any]
+
+_decode_step = msgspec.json.Decoder(Step).decode
+
+
+def moment(ms: int) -> datetime:
+    return datetime.fromtimestamp(ms / 1000, UTC)
+
+
+def _optional(convert: Callable[[Any], Any], value: Any) -> Any:
+    return convert(value) if value else None
+
+
+def partitions(store: Store, session: UUID | None = None) -> Flow[Iterable[int]]:
+    """The session's partition, or all of them."""
+    every = yield from store.open()
+    return [store.partition_of(session)] if session else every
+
+
+def pages(store: Store, partition: int, script: str, request: View, each: Callable[[Any], Flow[None]]) -> Flow[None]:
+    after = None
+    while after is not False:
+        views, after = yield from store.call(partition, script, request | {"after": after})
+        for view in views:
+            yield from each(view)
+
+
+def _only(id: UUID, views: list[View]) -> View | None:
+    if len(views) > 1:
+        raise AmbiguousIdError(id, [UUID(view["session"]) for view in views])
+    return views[0] if views else None
+
+
+def find_command(store: Store, id: UUID, session: UUID | None, **listen: Any) -> Flow[View]:
+    views = []
+    for partition in (yield from partitions(store, session)):
+        views += yield from store.call(partition, "lookup", {"id": id, "session": session, **listen})
+    if not (view := _only(id, views)):
+        raise NotFoundError(f"no command {id} is known in namespace {store.namespace!r}; it may have passed keep_ids")
+    return view
+
+
+def payload(store: Store, view: View) -> Flow[bytes]:
+    partition, request = store.partition_of(UUID(view["session"])), pack(view["ref"])
+    reply = yield from store.retry(lambda: store.script(partition, scripts.load("payload"), request, False))
+    return bytes(reply[3])
+
+
+def summary(view: View) -> Outcome:
+    """An outcome without its steps and report."""
+    detail = view.get("detail") or {}
+    return Outcome(
+        command_id=UUID(view["id"]),
+        status=view["status"],
+        reason=view.get("reason"),
+        message=detail.get("message", ""),
+        effect_possible=bool(view.get("effect")),
+        type=view["type"],
+        action=view.get("action"),
+        protocol=view.get("protocol"),
+        loop=detail.get("name"),
+        loop_id=_optional(UUID, view.get("loop")),
+        session=detail.get("session_name"),
+        session_id=UUID(view["session"]),
+        gate_id=_optional(UUID, view.get("gate")),
+        touched=[UUID(id) for id in detail.get("touched", ())],
+        touched_count=detail.get("touched_count", 0),
+        by=detail.get("by") or None,
+        sequence=view["seq"],
+        admitted_at=moment(view["admitted"]),
+        started_at=_optional(moment, detail.get("started")),
+        ended_at=_optional(moment, view.get("ended")),
+        expired="detail" not in view,
+    )
+
+
+def outcome(store: Store, view: View) -> Flow[Outcome]:
+    result, detail = summary(view), view.get("detail") or {}
+    if not result.done or result.expired:
+        return result
+    partition, records = store.partition_of(result.session_id), []
+    key = f"{store.prefixes[partition]}steps:{view['ref']}"
+    for first in range(0, detail.get("recorded", 0), 16):
+        records += yield from store.command(partition, "LRANGE", key, first, first + 15)
+    if "step" in detail:
+        records.append(detail["step"])
+    result.steps = [_decode_step(record) for record in records]
+    for step in result.steps:
+        if step.confinement:
+            result.confinement, result.opt_in = step.confinement, step.opt_in
+    if result.status == "performed" and result.steps:
+        result.report = result.steps[-1].report
+    elif len(records) < view.get("planned", 0):
+        names = [view["action"]] if view["planned"] == 1 and "action" in view else (yield from _planned(store, view))
+        result.steps += [Step(name, "skipped") for name in names[len(records) :]]
+    return result
+
+
+def _planned(store: Store, view: View) -> Flow[list[str]]:
+    data = yield from payload(store, view)
+    try:
+        command = unmarshal_command(data)
+    except LoopqError:
+        return []  # it has just expired, or was never valid
+    blocks = command.blocks if isinstance(command, UserInput) else []
+    return [block.name for block in blocks if isinstance(block, ToolUseBlock)]
+
+
+def wait(store: Store, id: UUID, session: UUID | None, timeout: float | None) -> Flow[Outcome]:
+    deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
+    session = session or UUID((yield from find_command(store, id, None))["session"])
+    yield from store.open()
+    inbox = yield Subscribe(store.partition_of(session), str(id))
+    while True:
+        seconds = min(deadline - time.monotonic(), LISTEN_SECONDS)
+        listen = {"inbox": inbox, "listen_ms": int(seconds * 1000) + 1000} if seconds > 0 else {}
+        view = yield from find_command(store, id, session, **listen)
+        if view["status"] not in UNFINISHED:
+            return (yield from outcome(store, view))
+        if seconds <= 0:
+            raise WaitTimeoutError(id, view["status"])
+        yield Hear(seconds)
+
+
+def _loop_info(view: View) -> LoopInfo:
+    state = view.get("state", "idle")
+    return LoopInfo(
+        loop=view.get("name"),
+        loop_id=UUID(view["id"]),
+        session=view.get("session_name"),
+        session_id=UUID(view["session"]),
+        protocol=view["protocol"],
+        state="queued" if state == "ready" else state,
+        closed=view["closed"],
+        backlog=view["backlog"],
+        current=_optional(UUID, view.get("current")),
+        gate_id=_optional(UUID, view.get("gate")),
+        conclusions=view.get("conclusions", []),
+        active_at=moment(view["active_at"]),
+    )
+
+
+def find_loop(store: Store, id: UUID, session: UUID | None) -> Flow[LoopInfo | None]:
+    views = []
+    for partition in (yield from partitions(store, session)):
+        views += (yield from store.call(partition, "list_loops", {"id": id, "session": session}))[0]
+    view = _only(id, views)
+    return _loop_info(view) if view else None
+
+
+def session_of(store: Store, loop: UUID) -> Flow[UUID]:
+    """The session of a loop given by id alone. A new loop is its own session."""
+    info = yield from find_loop(store, loop, None)
+    return info.session_id if info else loop
+
+
+def loops(store: Store, session: UUID | None) -> Flow[None]:
+    def each(view: View) -> Flow[None]:
+        yield Emit(_loop_info(view))
+
+    for partition in (yield from partitions(store, session)):
+        yield from pages(store, partition, "list_loops", {"session": session}, each)
+
+
+def gate_of(view: View) -> Gate:
+    return Gate(
+        gate_id=UUID(view["id"]),
+        action=view["action"],
+        arguments_json=view["arguments"],
+        capabilities=view["needs"],
+        step=view["step"],
+        command_id=UUID(view["command"]),
+        protocol=view["protocol"],
+        loop=view.get("name"),
+        loop_id=UUID(view["loop"]),
+        session=view.get("session_name"),
+        session_id=UUID(view["session"]),
+        opened_at=moment(view["opened"]),
+        expires_at=_optional(moment, view.get("deadline")),
+    )
+
+
+def find_gate(store: Store, id: UUID, session: UUID | None = None) -> Flow[View]:
+    """An open gate, or the route of one that was lately resolved."""
+    for partition in (yield from partitions(store, session)):
+        if views := (yield from store.call(partition, "list_gates", {"id": id}))[0]:
+            return views[0]  # type: ignore[no-any-return]
+    raise NotFoundError(f"no gate {id} is known: `loopq gates` lists the open ones")
+
+
+def gates(store: Store, session: UUID | None) -> Flow[None]:
+    def each(view: View) -> Flow[None]:
+        if not session or view["session"] == str(session):
+            yield Emit(gate_of(view))
+
+    for partition in (yield from partitions(store, session)):
+        yield from pages(store, partition, "list_gates", {}, each)
+
+
+def grants(store: Store, session: UUID | None) -> Flow[None]:
+    def each(row: list[str]) -> Flow[None]:
+        yield Emit(Grant(session_id=UUID(row[0]), session=row[1] or None, capability=row[2], by=row[3]))
+
+    for partition in (yield from partitions(store, session)):
+        yield from pages(store, partition, "list_grants", {"session": session}, each)
+
+
+def status(store: Store) -> Flow[Status]:
+    total, workers = Status(), dict[str, WorkerInfo]()
+    for partition in (yield from store.open()):
+        answer = yield from store.call(partition, "status")
+        total.hold = total.hold or answer.get("hold")
+        for field, number in zip(answer["counts"][::2], map(int, answer["counts"][1::2]), strict=True):
+            state, _, protocol = field.partition(" ")
+            for counts in total, total.protocols.setdefault(protocol, ProtocolStatus()):
+                if state in UNFINISHED:
+                    setattr(counts, state, getattr(counts, state) + number)
+                else:
+                    counts.finished += number
+                    counts.outcomes[state] = counts.outcomes.get(state, 0) + number
+        for about, running, silent_ms in answer["workers"]:
+            worker = msgspec.json.decode(about, type=WorkerInfo)
+            worker = workers.setdefault(worker.name, worker)
+            worker.running += running
+            worker.partitions += 1
+            worker.silent_seconds = max(worker.silent_seconds, silent_ms / 1000)
+    total.partitions = len(store.prefixes)
+    total.workers = sorted(workers.values(), key=lambda worker: (worker.host, worker.pid))
+    for worker in total.workers:
+        for protocol in worker.protocols:
+            total.protocols.setdefault(protocol, ProtocolStatus()).workers += 1
+    total.protocols = dict(sorted(total.protocols.items()))
+    total.unserved = [name for name, counts in total.protocols.items() if counts.queued and not counts.workers]
+    return total

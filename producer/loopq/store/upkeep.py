@@ -1,0 +1,130 @@
+"""What an operator does to stored work: resubmit, resume, revoke and purge."""
+
+from collections.abc import Collection
+from contextlib import suppress
+from uuid import UUID
+
+from msgspec import structs
+from redis.exceptions import RedisError
+
+from loopq import ids
+from loopq.commands import Cause, Compact, SubagentResult, UserInput, unmarshal_command
+from loopq.errors import InvalidRequestError, NotFoundError, StoreError
+from loopq.records import UNFINISHED, Outcome
+from loopq.requests import Request, Route, first_attempt, routed_request
+from loopq.store import queries
+from loopq.store.client import Store
+from loopq.store.flow import Emit, Flow, NotSent, Send
+from loopq.store.queries import View
+
+BATCH = 100
+
+
+def resubmission(store: Store, view: View) -> Flow[Request]:
+    """A new command with the content of an ended one. Its id derives from the old id, so asking twice runs it once."""
+    old = queries.summary(view)
+    if not old.done:
+        raise InvalidRequestError(f"command {old.command_id} is still {old.status}; only an ended one is resubmitted")
+    if not (data := (yield from queries.payload(store, view))):
+        raise NotFoundError(f"the bytes of command {old.command_id} are no longer kept")
+    command = unmarshal_command(data)
+    if not isinstance(command, UserInput | SubagentResult | Compact):
+        raise InvalidRequestError(f"command {old.command_id} is a control command; only inputs are resubmitted")
+    cause = structs.replace(command.cause or Cause(), command_id=old.command_id, turn_id=first_attempt(command))
+    command = structs.replace(command, command_id=ids.resubmitted_id(old.command_id), cause=cause)
+    if isinstance(command, UserInput) and command.delegate_delivery_phase:
+        command = structs.replace(command, delegate_delivery_phase="intent")
+    one_off = old.loop_id == old.command_id
+    session_id = None if one_off and old.session_id == old.loop_id else old.session_id
+    return routed_request(
+        command, Route(session_id, None if one_off else old.loop_id, old.protocol, old.loop, old.session)
+    )
+
+
+def failures(
+    store: Store, route: Route, statuses: Collection[str], action: str | None, within: float | None
+) -> Flow[None]:
+    """Emit the inputs that ended badly and match, without their steps."""
+    wanted = {"session": route.session_id, "loop": route.loop_id, "protocol": route.protocol, "action": action}
+    filters = [(field, str(value)) for field, value in wanted.items() if value]
+
+    def each(view: View) -> Flow[None]:
+        if (not statuses or view["status"] in statuses) and all(view.get(field) == value for field, value in filters):
+            yield Emit(queries.summary(view))
+
+    for partition in (yield from queries.partitions(store, route.session_id)):
+        request = {"within": 2**50 if within is None else int(within * 1000)}
+        yield from queries.pages(store, partition, "list_failures", request, each)
+
+
+def resume(store: Store, *, lost: bool, dry_run: bool) -> Flow[list[Outcome]]:
+    """Lift every hold, or first end what it covers as `lost`. Gives those inputs as they stood."""
+    covered = []
+    for partition in (yield from store.open()):
+        epoch, views = (yield from store.call(partition, "status"))["epoch"], dict[str, View]()
+
+        def each(view: View) -> Flow[None]:
+            views[view["ref"]] = view  # noqa: B023 - a scan may give a key twice
+            yield from ()
+
+        yield from queries.pages(store, partition, "list_held", {}, each)
+        refs = sorted(views, key=lambda ref: views[ref]["seq"])
+        covered += [queries.summary(views[ref]) for ref in refs]
+        if dry_run:
+            continue
+        done = 0
+        while lost and done < len(refs):
+            done += yield from store.call(partition, "abandon", refs[done : done + BATCH])
+        while (state := (yield from store.call(partition, "release", epoch, confirm=True))) != "done":
+            if state == "changed":
+                raise StoreError("the server changed again meanwhile; look at what is held, and resume again")
+    return covered
+
+
+def revoke(store: Store, session: UUID, capability: str) -> Flow[bool]:
+    (partition,) = yield from queries.partitions(store, session)
+    return bool(
+        (yield from store.call(partition, "revoke", {"session": session, "capability": capability}, confirm=True))
+    )
+
+
+def purge_loops(store: Store, session: UUID | None, loop: UUID | None, idle_for: float) -> Flow[int]:
+    """Delete one idle loop, a session's, or all. Gives how many were deleted."""
+    deleted = 0
+    for partition in (yield from queries.partitions(store, session)):
+        after = None
+        while after is not False:
+            views, after = yield from store.call(
+                partition, "list_loops", {"id": loop, "session": session, "after": after}
+            )
+            refs = [view["ref"] for view in views if not view["backlog"]]
+            while refs:
+                done, count = yield from store.call(partition, "purge", {"loops": refs, "idle_ms": idle_for * 1000})
+                refs, deleted = refs[done:], deleted + count
+    return deleted
+
+
+def purge_namespace(store: Store) -> Flow[int]:
+    """Delete every key of a namespace that has no unfinished work and no worker. Gives how many were deleted."""
+    status = yield from queries.status(store)
+    if unfinished := sum(getattr(status, state) for state in UNFINISHED):
+        raise InvalidRequestError(f"{unfinished:,} inputs are unfinished; let them end, or cancel them, first")
+    if status.workers:
+        raise InvalidRequestError("workers are running in this namespace; stop them first")
+    deleted = 0
+    for partition, prefix in enumerate(store.prefixes):
+        cursor = b"0"
+        while True:
+            scan = ("SCAN", cursor, "MATCH", prefix + "*", "COUNT", 1000)
+            cursor, found = yield from store.command(partition, *scan)
+            if found:
+                deleted += yield from store.command(partition, "UNLINK", *found)
+            if cursor == b"0":
+                break
+    return deleted
+
+
+def stop_server(store: Store) -> Flow[None]:
+    """Shut the embedded server down. It hangs up instead of answering."""
+    with suppress(NotSent, RedisError):
+        yield Send(store.endpoint.seeds[0], ("SHUTDOWN",), store.endpoint.timeout)

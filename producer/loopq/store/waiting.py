@@ -1,0 +1,28 @@
+"""Blocking reads that wake a waiter or a worker, and what both runners know about idle connections."""
+
+from loopq.errors import StoreError
+from loopq.store.client import Store
+from loopq.store.flow import Flow, Sleep
+from loopq.store.retry import LONGEST_PAUSE, Transient
+
+# A waiter looks again this often, since a wake-up can be lost with a connection or a server.
+LISTEN_SECONDS = 5.0
+# A connection idle for longer is checked for a close before use, so that a restart does not look like a lost reply.
+FRESH_SECONDS = 0.01
+MAX_IDLE_CONNECTIONS = 64
+
+
+def pop(store: Store, partition: int, key: str, seconds: float) -> Flow[list[str] | None]:
+    """What was pushed to a list within `seconds`. None after a failure, when something may have been missed."""
+    seconds = max(seconds, 0.001)  # 0 would mean for ever
+    command = ("BLMPOP", f"{seconds:.3f}", 1, store.prefixes[partition] + key, "LEFT", "COUNT", 1000)
+    try:
+        reply = yield from store.command_once(partition, *command, block=seconds)
+    except (Transient, StoreError):
+        yield Sleep(min(seconds, LONGEST_PAUSE / 2))
+        return None
+    return [item.decode() for item in reply[1]] if reply else []
+
+
+def listen(store: Store, partition: int, inbox: str, seconds: float) -> Flow[list[str] | None]:
+    return pop(store, partition, "inbox:" + inbox, seconds)

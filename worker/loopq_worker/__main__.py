@@ -1,0 +1,3 @@
+from loopq_worker.cli import main
+
+main()

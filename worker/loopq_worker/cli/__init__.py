@@ -1,0 +1,51 @@
+"""The `loopq` command. A verb's module is imported only when it is used, so that `loopq submit` starts fast."""
+
+import os
+import sys
+from importlib import import_module
+
+import click
+
+from loopq import __version__
+
+VERBS = {
+    "demo": ("demo",),
+    "authoring": ("init", "try"),
+    "working": ("check", "worker"),
+    "sending": ("submit", "send"),
+    "reading": ("result", "status", "loops", "health"),
+    "following": ("watch", "logs"),
+    "gates": ("gates", "approve", "deny", "grants", "revoke"),
+    "control": ("cancel", "interrupt", "shutdown", "resubmit", "resume", "purge"),
+}
+
+
+class _Verbs(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return [verb for verbs in VERBS.values() for verb in verbs]
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        for module, verbs in VERBS.items():
+            if cmd_name in verbs:
+                members = vars(import_module(f"{__name__}.{module}")).values()
+                return next(each for each in members if isinstance(each, click.Command) and each.name == cmd_name)
+        return None
+
+
+@click.group(cls=_Verbs, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(__version__, prog_name="loopq", message="%(prog)s %(version)s")
+def loopq() -> None:
+    """A Redis queue for side effects: in order, behind approvals, never twice.
+
+    Start with `loopq demo`, then `loopq init DIR`.
+    """
+
+
+def main() -> None:
+    try:
+        try:
+            loopq(prog_name="loopq")
+        finally:
+            sys.stdout.flush()
+    except BrokenPipeError:
+        os._exit(141)  # as a shell reports SIGPIPE; a normal exit would try to flush again

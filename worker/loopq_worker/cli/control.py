@@ -1,0 +1,162 @@
+"""`cancel`, `interrupt`, `shutdown`, `resubmit`, `resume` and `purge`."""
+
+import sys
+from collections.abc import Iterable
+from typing import Any
+
+import click
+
+from loopq.errors import InvalidRequestError, LoopqError, TransportError
+from loopq.records import Outcome
+from loopq_worker.cli.following import scope
+from loopq_worker.cli.outcomes import place, receipt_fields, show_outcome, verdict
+from loopq_worker.cli.sending import finish
+from loopq_worker.cli.shell import (
+    Shell,
+    ago,
+    by_option,
+    duration_option,
+    loop_option,
+    session_option,
+    verb,
+    wait_options,
+)
+
+FAILURES = ["refused", "invalid_report", "rejected", "cancelled", "lost"]
+
+dry_run_option = click.option("--dry-run", is_flag=True, help="Only show what this would touch.")
+ack_timeout_option = duration_option("--timeout", default="90s", help="How long to wait for the acknowledgement.")
+
+
+def _named_scope(shell: Shell, loop: str | None, session: str | None) -> Any:
+    if loop is None and session is None:
+        raise click.UsageError("give --loop or --session")
+    return scope(shell, loop, session)
+
+
+def _list_inputs(shell: Shell, inputs: Iterable[Outcome], none: str) -> int:
+    return shell.table(
+        inputs,
+        ["COMMAND", "STATUS", "PROTOCOL", "ACTION", "ADMITTED", "LOOP"],
+        lambda each: [each.command_id, verdict(each), each.protocol, each.action, ago(each.admitted_at), place(each)],
+        none,
+    )
+
+
+def _confirmed(yes: bool, question: str) -> bool:
+    if not yes and not sys.stdin.isatty():
+        raise InvalidRequestError("nothing was changed: pass --yes to go ahead")
+    return yes or click.confirm(question, err=True)
+
+
+@verb("cancel")
+@click.argument("id")
+@session_option
+@click.option("--if-queued", is_flag=True, help="Leave it alone if it has started.")
+@by_option
+@ack_timeout_option
+def cancel(shell: Shell, id: str, timeout: float, **options: Any) -> None:
+    """Cancel one input, queued or running. The rest of its loop goes on."""
+    show_outcome(shell, shell.producer.cancel(id, **options).wait(timeout))
+
+
+@verb("interrupt")
+@loop_option
+@session_option
+@by_option
+@ack_timeout_option
+def interrupt(shell: Shell, loop: str | None, session: str | None, by: str | None, timeout: float) -> None:
+    """Cancel the running turn and the queued machine inputs of a loop or a session."""
+    show_outcome(shell, _named_scope(shell, loop, session).interrupt(by=by).wait(timeout))
+
+
+@verb("shutdown")
+@loop_option
+@session_option
+@by_option
+@ack_timeout_option
+def shutdown(shell: Shell, loop: str | None, session: str | None, by: str | None, timeout: float) -> None:
+    """Cancel everything in a loop or a session, and close it until `purge`."""
+    show_outcome(shell, _named_scope(shell, loop, session).shutdown(by=by).wait(timeout))
+
+
+@verb("resubmit")
+@click.argument("id", required=False)
+@click.option("--status", type=click.Choice(FAILURES), multiple=True, help="Every input that ended so. May repeat.")
+@click.option("--protocol", metavar="NAME", help="Only this protocol's.")
+@click.option("--action", metavar="NAME", help="Only those whose first step is this action.")
+@loop_option
+@session_option
+@duration_option("--within", help="Only those that ended this lately, such as 2h.")
+@dry_run_option
+@wait_options
+def resubmit(shell: Shell, id: str | None, dry_run: bool, wait: bool, timeout: float | None, **filters: Any) -> None:
+    """Queue ended inputs again, as new commands: one by ID, or all that match --status.
+
+    Every step runs again. Each ended input is resubmitted once, however often you ask.
+    """
+    producer, session = shell.producer, filters["session"]
+    if (id is None) == (not filters["status"]) or (id and any(v for k, v in filters.items() if k != "session")):
+        raise click.UsageError("give an ID, or --status with any other filters")
+    if dry_run:
+        _list_inputs(shell, [producer.outcome(id, session=session)] if id else producer.failures(**filters), "None.")
+    elif id:
+        finish(shell, producer.resubmit(id, session=session), wait, timeout)
+    else:
+        # A running turn can end after those that were queued behind it, so restore the order of admission.
+        matches = sorted((each.sequence, each.command_id, each.session_id) for each in producer.failures(**filters))
+        receipts = []
+        for _, old, session_id in matches:
+            try:
+                receipts.append(receipt := producer.resubmit(old, session=session_id))
+            except TransportError:
+                raise
+            except LoopqError as error:
+                shell.fail(error, f"{old}: ", resubmits=old)
+                continue
+            word = "was resubmitted before as" if receipt.duplicate else "resubmitted as"
+            shell.show({"resubmits": old, **receipt_fields(receipt)}, f"{old} {word} {receipt.command_id}")
+        for receipt in receipts if wait or timeout is not None else ():
+            show_outcome(shell, receipt.wait(timeout))
+        if not matches:
+            shell.note("no input matches")
+
+
+@verb("resume")
+@click.option("--lost", is_flag=True, help="End the held inputs as lost, instead of running them.")
+@click.option("-y", "--yes", is_flag=True, help="Do not ask.")
+@dry_run_option
+def resume(shell: Shell, lost: bool, yes: bool, dry_run: bool) -> None:
+    """Show the inputs held since the store may have lost writes, and release them.
+
+    Some of them may have run already, and would run again.
+    """
+    count = _list_inputs(shell, shell.producer.resume(dry_run=True), "Nothing is held.")
+    question = f"End these {count:,} as lost?" if lost else f"Run these {count:,}, though some may have run already?"
+    if count and not dry_run and _confirmed(yes, question):
+        count = len(shell.producer.resume(lost=lost))
+        shell.note(f"{count:,} {'ended as lost' if lost else 'released'}")
+
+
+@verb("purge")
+@loop_option
+@session_option
+@duration_option("--idle-for", help="Every loop that has been idle this long, such as 30d.")
+@click.option("--all", "everything", is_flag=True, help="The whole namespace, with the ids that guard against resends.")
+@click.option("-y", "--yes", is_flag=True, help="Do not ask before --all.")
+def purge(
+    shell: Shell, loop: str | None, session: str | None, idle_for: float | None, everything: bool, yes: bool
+) -> None:
+    """Delete idle loops, with their evidence and results. Unfinished work is never deleted."""
+    if [loop is not None or session is not None, idle_for is not None, everything].count(True) != 1:
+        raise click.UsageError("give --loop or --session, --idle-for, or --all")
+    if everything:
+        if _confirmed(yes, "Delete everything in this namespace?"):
+            keys = shell.producer.purge_namespace()
+            shell.show({"deleted_keys": keys}, f"deleted {keys:,} keys")
+        return
+    chosen = scope(shell, loop, session)
+    if loop is not None and (backlog := chosen.info().backlog):
+        raise InvalidRequestError(f"the loop has {backlog:,} unfinished inputs: `loopq shutdown` cancels them")
+    count = chosen.purge() if idle_for is None else chosen.purge(idle_for=idle_for)
+    shell.show({"deleted_loops": count}, f"deleted {count:,} loop{'s' * (count != 1)}")

@@ -1,0 +1,148 @@
+"""`demo`: a real server, a real worker and real programs, in a temporary folder."""
+
+import asyncio
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import click
+
+from loopq.errors import IdempotencyCollisionError, LoopqError
+from loopq.producer import Producer
+from loopq.records import Outcome
+from loopq.store.endpoint import embedded_folder
+from loopq_worker import config
+from loopq_worker.cli.outcomes import verdict
+from loopq_worker.cli.shell import Shell, verb
+from loopq_worker.errors import CommandUnconfined
+from loopq_worker.runtime.embedded import EmbeddedServer
+from loopq_worker.runtime.programs import check_confinement
+
+PROTOCOL = "shop@1"
+PATIENCE = 20.0
+
+
+class _Tour:
+    def __init__(self, shell: Shell, producer: Producer) -> None:
+        self._shell, self._producer, self._scene = shell, producer, ""
+
+    def scene(self, name: str, title: str) -> None:
+        self._scene = name
+        if not self._shell.json:
+            click.secho(f"\n{title}", bold=True)
+
+    def say(self, text: str, **fields: object) -> None:
+        self._shell.show({"scene": self._scene, "text": text.strip(), **fields}, f"  {text}")
+        sys.stdout.flush()
+
+    def outcome(self, outcome: Outcome, before: str = "") -> None:
+        after = f": {outcome.message.splitlines()[0]}" if outcome.message else ""
+        self.say(f"{before}{outcome.action:<7} {verdict(outcome)}{after}", outcome=outcome)
+
+    def order(self) -> None:
+        self.scene("order", "Loops run side by side, and each runs in order")
+        loops = [self._producer.loop(name, protocol=PROTOCOL) for name in ("order-1", "order-2", "order-3")]
+        receipts = [loop.submit(step, key=step) for loop in loops for step in ("charge", "pack", "ship")]
+        outcomes = sorted((each.wait(PATIENCE) for each in receipts), key=lambda o: o.started_at or o.admitted_at)
+        for outcome in outcomes:
+            offset = (outcome.started_at or outcome.admitted_at) - (outcomes[0].started_at or outcomes[0].admitted_at)
+            self.outcome(outcome, f"{offset.total_seconds():4.2f} s  {outcome.loop}  ")
+
+    def keys(self) -> None:
+        loop = self._producer.loop("order-1")
+        self.scene("duplicate", "The same key again is a duplicate, and does not run")
+        again = loop.submit("charge", key="charge")
+        self.say(f"duplicate={again.duplicate}; the program ran {self._runs(again.wait(PATIENCE))} time")
+        self.scene("collision", "The same key with other arguments is a collision")
+        try:
+            loop.submit("charge", {"amount": 999}, key="charge")
+        except IdempotencyCollisionError as error:
+            self.say(f"{type(error).__name__}: {error}")
+
+    def refusal(self) -> None:
+        self.scene("refusal", "A refused action is not retried, and what depends on it is blocked")
+        loop = self._producer.loop("order-4", protocol=PROTOCOL)
+        charge, ship = loop.submit("charge", {"card": "expired"}), loop.submit("ship")
+        self.outcome(refused := charge.wait(PATIENCE))
+        self.outcome(ship.wait(PATIENCE))
+        self.say(f"the program ran {self._runs(refused)} time")
+
+    def gate(self) -> None:
+        self.scene("gate", "A refund waits at a gate for a person")
+        loop, cursor = self._producer.loop("order-2"), self._producer.cursor()
+        refund = loop.submit("refund", {"amount": 25})
+        next((event for event in loop.events(cursor, timeout=PATIENCE) if event.type == "gate_opened"), None)
+        if gate := loop.gate():
+            self.say(f"{gate.action} {gate.arguments_json} needs {', '.join(gate.capabilities)}", gate=gate)
+            self._producer.approve(gate, by="the demo")
+        outcome = refund.wait(PATIENCE)
+        self.outcome(outcome, f"approved by {outcome.steps[0].decided_by}: ")
+
+    def sandbox(self) -> None:
+        self.scene("sandbox", "The sandbox stops an action that reads the folder's secrets")
+        self.outcome(self._producer.submit(PROTOCOL, "snoop").wait(PATIENCE))
+
+    def _runs(self, outcome: Outcome) -> int:
+        return sum(line.text.endswith(" started") for line in self._producer.logs(outcome.command_id))
+
+
+def _can_sandbox(shell: Shell, bindings: Path) -> bool:
+    try:
+        asyncio.run(check_confinement(config.load([bindings])))
+    except CommandUnconfined as error:
+        shell.note(f"the demo runs its own small programs with --unconfined-bindings. {error}")
+        return False
+    return True
+
+
+@contextmanager
+def _worker(producer: Producer, arguments: list[str], log: Path) -> Iterator[None]:
+    with log.open("wb") as output:
+        command = [sys.executable, "-P", "-m", "loopq_worker", "worker", "--processes", "1", *arguments]
+        process = subprocess.Popen(command, stdout=output, stderr=output)
+    try:
+        deadline = time.monotonic() + PATIENCE
+        while not producer.status().workers:
+            if process.poll() is not None or time.monotonic() > deadline:
+                raise LoopqError(f"the demo's worker did not start: {log.read_text(errors='replace').strip()}")
+            time.sleep(0.02)
+        yield
+    finally:
+        process.terminate()
+        process.wait()
+
+
+@verb("demo")
+def demo(shell: Shell) -> None:
+    """See loopq work. It starts its own server and worker, and leaves nothing behind.
+
+    LOOPQ_URL is not used. With --url, it works in a namespace of its own there.
+    """
+    with ExitStack() as stack:
+        # Not under TMPDIR, which on macOS is too long for a socket's path.
+        root = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="loopq-demo-", dir="/tmp")))
+        folder = shutil.copytree(Path(__file__).with_name("demo_folder"), root / "shop")
+        (folder / ".env").write_text("SECRET=not-for-actions\n")
+        os.environ |= {
+            "LOOPQ_STATE_DIR": str(root / "state"),
+            "LOOPQ_URL": shell.url or "",
+            "LOOPQ_NAMESPACE": f"demo-{os.urandom(4).hex()}",
+        }
+        sandboxed = _can_sandbox(shell, folder / "bindings.json")
+        if not shell.url:
+            stack.enter_context(EmbeddedServer(embedded_folder()))
+        producer = stack.enter_context(Producer(retry_for=2))
+        arguments = ["--action-bindings", str(folder / "bindings.json"), *["--unconfined-bindings"] * (not sandboxed)]
+        with _worker(producer, arguments, root / "worker.log"):
+            tour = _Tour(shell, producer)
+            for scene in tour.order, tour.keys, tour.refusal, tour.gate, *[tour.sandbox] * sandboxed:
+                scene()
+        producer.purge_namespace()
+    if not shell.json:
+        print("\nNext: `loopq init DIR` writes a folder of your own.")

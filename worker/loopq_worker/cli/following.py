@@ -1,0 +1,61 @@
+"""`watch` and `logs`."""
+
+import sys
+from typing import Any
+
+import click
+
+from loopq.records import Event
+from loopq.store.feed import NOW, START
+from loopq_worker.cli.outcomes import place, verdict
+from loopq_worker.cli.shell import Shell, duration_option, loop_option, session_option, verb
+
+
+def scope(shell: Shell, loop: str | None, session: str | None) -> Any:
+    """The loop, else the session, else everything."""
+    if loop is not None:
+        return shell.producer.loop(loop, session=session)
+    return shell.producer if session is None else shell.producer.session(session)
+
+
+def _describe(event: Event) -> str:
+    words = [event.action, event.status and verdict(event), event.conclusion, ", ".join(event.capabilities)]
+    words += [event.by and f"by {event.by}", (event.type == "gate_opened" and f"gate {event.gate_id}") or None]
+    where = "" if event.loop_id == event.command_id else place(event)
+    head = f"{event.at.astimezone():%H:%M:%S}  {event.command_id}  {event.type:<13}  {where}"
+    return "  ".join([head.rstrip() if not where else head, *filter(None, words)])
+
+
+@verb("watch")
+@loop_option
+@session_option
+@click.option("--after", metavar="CURSOR", default=NOW, help="Go on from a cursor, or from 'start'. Default: now.")
+@duration_option("--timeout", help="Stop once no event has come for this long.")
+def watch(shell: Shell, loop: str | None, session: str | None, after: str, timeout: float | None) -> None:
+    """Follow every change of state. With --json, each event has the cursor to go on from."""
+    shell.producer.cursor()  # no server is reported at once; a later outage is waited out
+    shell.be_patient()
+    for event in scope(shell, loop, session).events(after, timeout=timeout):
+        shell.show(event, _describe(event))
+        sys.stdout.flush()
+
+
+@verb("logs")
+@click.argument("id", required=False)
+@loop_option
+@session_option
+@click.option("-f", "--follow", is_flag=True, help="Wait for more; with an ID, until that command ends.")
+@click.option("--after", metavar="CURSOR", default=START, help="Go on from a cursor, or from 'now'.")
+def logs(shell: Shell, id: str | None, loop: str | None, session: str | None, follow: bool, after: str) -> None:
+    """Show what actions write to stderr: one command's, a loop's, or all."""
+    shell.producer.cursor()
+    shell.be_patient()
+    if id:
+        lines = shell.producer.logs(id, session=session, after=after, follow=follow)
+    else:
+        lines = scope(shell, loop, session).logs(after=after, follow=follow)
+    for line in lines:
+        source = "" if id else f"{line.loop or str(line.loop_id)[:8]} {line.action} | "
+        shell.show(line, source + line.text.expandtabs().removesuffix("\r"))
+        if follow:
+            sys.stdout.flush()

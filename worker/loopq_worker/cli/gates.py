@@ -1,0 +1,86 @@
+"""`gates`, `approve`, `deny`, `grants` and `revoke`."""
+
+from collections.abc import Iterable
+
+import click
+
+from loopq.errors import NotFoundError
+from loopq.records import Gate
+from loopq_worker.cli.following import scope
+from loopq_worker.cli.outcomes import place, show_outcome
+from loopq_worker.cli.shell import Shell, ago, by_option, loop_option, options, readable, session_option, verb
+
+gate_options = options(click.argument("gate", required=False), loop_option, session_option, by_option)
+
+
+def chosen_gate(shell: Shell, gate: str | None, loop: str | None, session: str | None) -> Gate | str:
+    if (gate is None) == (loop is None):
+        raise click.UsageError("give a GATE, as `loopq gates` shows it, or --loop NAME")
+    if loop is None:
+        return str(gate)
+    if not (found := shell.producer.loop(loop, session=session).gate()):
+        raise NotFoundError(f"loop {loop!r} is not waiting at a gate")
+    return found
+
+
+@verb("gates")
+@loop_option
+@session_option
+def gates(shell: Shell, loop: str | None, session: str | None) -> None:
+    """List the steps that wait for a person, with their exact arguments."""
+    chosen = scope(shell, loop, session)
+    found: Iterable[Gate] = chosen.gates() if loop is None else filter(None, [chosen.gate()])
+    shell.table(
+        found,
+        ["GATE", "LOOP", "ACTION", "NEEDS", "OPENED", "ARGUMENTS"],
+        lambda gate: [
+            gate.gate_id,
+            place(gate),
+            gate.action,
+            ", ".join(gate.capabilities),
+            ago(gate.opened_at),
+            readable(gate.arguments_json),
+        ],
+        "No open gates.",
+    )
+
+
+@verb("approve")
+@gate_options
+@click.option("--always", is_flag=True, help="Also grant its capabilities to the session, until revoked.")
+def approve(shell: Shell, by: str | None, always: bool, **which: str | None) -> None:
+    """Let a waiting step run."""
+    show_outcome(shell, shell.producer.approve(chosen_gate(shell, **which), always=always, by=by).wait())
+
+
+@verb("deny")
+@gate_options
+def deny(shell: Shell, by: str | None, **which: str | None) -> None:
+    """Reject a waiting step."""
+    show_outcome(shell, shell.producer.deny(chosen_gate(shell, **which), by=by).wait())
+
+
+@verb("grants")
+@loop_option
+@session_option
+def grants(shell: Shell, loop: str | None, session: str | None) -> None:
+    """List the lasting grants that `approve --always` made."""
+    shell.table(
+        scope(shell, loop, session).grants(),
+        ["CAPABILITY", "NAME", "SESSION", "BY"],
+        lambda grant: [grant.capability, grant.session, grant.session_id, grant.by],
+        "No lasting grants.",
+    )
+
+
+@verb("revoke")
+@click.argument("capability")
+@loop_option
+@session_option
+def revoke(shell: Shell, capability: str, loop: str | None, session: str | None) -> None:
+    """Take a lasting grant from a session, or from a loop's session."""
+    if loop is None and session is None:
+        raise click.UsageError("give --loop or --session")
+    if not scope(shell, loop, session).revoke(capability):
+        raise NotFoundError(f"that session has no lasting grant of {capability!r}: `loopq grants` lists them")
+    shell.show({"revoked": capability}, f"revoked  {capability}")

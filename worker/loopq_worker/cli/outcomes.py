@@ -1,0 +1,67 @@
+"""Showing receipts and outcomes."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from loopq.records import Outcome
+from loopq_worker.cli.shell import Exit, Shell, as_json
+
+if TYPE_CHECKING:
+    from loopq.sending import Receipt
+
+
+def place(item: Any) -> str:
+    """A record's loop, as people named it."""
+    loop = item.loop or str(item.loop_id or "")
+    return f"{item.session}/{loop}" if getattr(item, "session", None) else loop
+
+
+def verdict(item: Any) -> str:
+    return item.status + (f" ({item.reason})" if item.reason and item.reason != item.status else "")  # type: ignore[no-any-return]
+
+
+def _lines(outcome: Outcome) -> Iterator[str]:
+    yield f"{verdict(outcome)}  {outcome.command_id}  {outcome.action or outcome.type}"
+    if outcome.loop_id not in (None, outcome.command_id):
+        yield f"  loop:     {place(outcome)} ({outcome.protocol})"
+    if outcome.message:
+        first, *rest = outcome.message.splitlines()
+        yield from [f"  message:  {first}", *(" " * 12 + line for line in rest)]
+    if outcome.gate_id:
+        yield f"  gate:     {outcome.gate_id}; see `loopq gates`"
+    for number, step in enumerate(outcome.steps, 1):
+        if len(outcome.steps) > 1 or step.decided_by:
+            decided = f", decided by {step.decided_by}" if step.decided_by else ""
+            yield f"  step {number}:   {step.action}: {verdict(step)}{decided}"
+        if step.undeclared_evidence:
+            yield f"  ignored:  evidence that {step.action} may not produce: {', '.join(step.undeclared_evidence)}"
+    if outcome.confinement:
+        yield f"  ran:      {outcome.confinement}" + (f" (opt-in: {outcome.opt_in})" if outcome.opt_in else "")
+    if outcome.effect_possible and not outcome.ok:
+        yield "  effect:   possible; it will not be run again unless you resubmit it"
+    if outcome.touched_count:
+        more = outcome.touched_count - len(outcome.touched[:5])
+        yield f"  touched:  {', '.join(map(str, outcome.touched[:5]))}" + (f" and {more:,} more" if more else "")
+    if outcome.report is not None:
+        yield f"  report:   {as_json(outcome.report)}"
+    if outcome.expired:
+        yield "  its message and report are no longer kept"
+
+
+def show_outcome(shell: Shell, outcome: Outcome) -> None:
+    shell.show(outcome, *_lines(outcome))
+    if not outcome.ok:
+        shell.code = max(shell.code, Exit.FAILED)
+
+
+def receipt_fields(receipt: "Receipt[Any]") -> dict[str, Any]:
+    names = ("command_id", "duplicate", "served", "protocol", "loop_id", "session_id", "sequence")
+    return {name: getattr(receipt, name) for name in names}
+
+
+def show_receipt(shell: Shell, receipt: "Receipt[Any]") -> None:
+    shell.show(receipt_fields(receipt), f"{'duplicate' if receipt.duplicate else 'admitted'}  {receipt.command_id}")
+
+
+def note_unserved(shell: Shell, protocol: str | None) -> None:
+    shell.note(f"no worker serves {protocol}, so its work waits: start `loopq worker --action-bindings FILE`")

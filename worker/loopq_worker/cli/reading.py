@@ -1,0 +1,107 @@
+"""`result`, `status`, `loops` and `health`."""
+
+import os
+from collections.abc import Iterable
+from itertools import islice
+
+import click
+
+from loopq.records import UNFINISHED, LoopInfo
+from loopq_worker.cli.outcomes import note_unserved, place, show_outcome
+from loopq_worker.cli.shell import Exit, Shell, ago, duration_option, print_table, session_option, verb, wait_options
+
+HOLDS = {
+    "awaiting_workers": "the server changed; inputs are held until its workers confirm that nothing was forgotten",
+    "forgotten": "the server lost writes, so held inputs may have run already",
+    "unproven": "the server changed, and nobody can confirm that held inputs have not run already",
+}
+
+
+@verb("result")
+@click.argument("id")
+@session_option
+@wait_options
+def result(shell: Shell, id: str, session: str | None, wait: bool, timeout: float | None) -> None:
+    """Show a command's outcome, or where it stands."""
+    outcome = shell.producer.outcome(id, session=session)
+    if outcome.status == "queued" and outcome.protocol in shell.producer.status().unserved:
+        note_unserved(shell, outcome.protocol)
+    if not outcome.done and (wait or timeout is not None):
+        outcome = shell.producer.wait(id, timeout, session=outcome.session_id)
+    show_outcome(shell, outcome)
+
+
+@verb("status")
+def status(shell: Shell) -> None:
+    """Count inputs by protocol and state, and list the workers."""
+    found = shell.producer.status()
+    if shell.json:
+        return shell.show(found)
+    columns = (*UNFINISHED, "finished", "workers")
+    rows = [
+        [
+            name,
+            *(getattr(counts, column) for column in columns),
+            ", ".join(f"{n:,} {s}" for s, n in counts.outcomes.items()),
+        ]
+        for name, counts in found.protocols.items()
+    ]
+    if rows:
+        print_table(["PROTOCOL", *map(str.upper, columns), "OUTCOMES"], rows)
+    if found.workers:
+        print()
+        rows = [[f"{w.host}:{w.pid}", w.running, w.slots, ", ".join(w.protocols)] for w in found.workers]
+        print_table(["WORKER", "RUNNING", "SLOTS", "PROTOCOLS"], rows)
+    for protocol in found.unserved:
+        note_unserved(shell, protocol)
+    if not found.workers and not found.unserved:
+        shell.note("no worker is running: start `loopq worker --action-bindings FILE`")
+    if found.waiting:
+        shell.note(f"{found.waiting:,} waiting for a person: see `loopq gates`")
+    if found.hold:
+        shell.note(f"{HOLDS[found.hold]}: see `loopq resume`")
+    return None
+
+
+@verb("loops")
+@click.argument("name", required=False)
+@session_option
+@click.option("--protocol", metavar="NAME", help="Only this protocol's loops.")
+@click.option("--state", type=click.Choice(["idle", *UNFINISHED]), help="Only loops in this state.")
+@click.option("--limit", type=click.IntRange(1), help="At most this many.")
+def loops(
+    shell: Shell, name: str | None, session: str | None, protocol: str | None, state: str | None, limit: int | None
+) -> None:
+    """List loops, or show one by name or id. One-off loops are not listed."""
+    found: Iterable[LoopInfo]
+    if name:
+        found = [shell.producer.loop(name, session=session).info()]
+    else:
+        found = shell.producer.session(session).loops() if session else shell.producer.loops()
+    shell.table(
+        islice((info for info in found if protocol in (None, info.protocol) and state in (None, info.state)), limit),
+        ["LOOP", "PROTOCOL", "STATE", "BACKLOG", "ACTIVE", "CONCLUSIONS"],
+        lambda info: [
+            place(info),
+            info.protocol,
+            "closed" if info.closed else info.state,
+            info.backlog,
+            ago(info.active_at),
+            ", ".join(info.conclusions),
+        ],
+        "No loops.",
+    )
+
+
+@verb("health")
+@click.option("--pid", type=int, help="Only the worker with this process id. Default: every worker on this host.")
+@duration_option("--within", default="5s", show_default=True, help="How lately it must have been heard from.")
+def health(shell: Shell, pid: int | None, within: float) -> None:
+    """Fail unless this host's workers can take work from every partition."""
+    found = shell.producer.status()
+    ours = [w for w in found.workers if w.host == os.uname().nodename and pid in (None, w.pid, w.supervisor_pid)]
+    stalled = [w.pid for w in ours if w.silent_seconds > within or w.partitions < found.partitions]
+    healthy = bool(ours) and not stalled
+    problem = f"not heard from: {', '.join(map(str, stalled))}" if ours else "no worker of this host holds a lease"
+    shell.show({"healthy": healthy, "workers": ours}, "healthy" if healthy else f"unhealthy: {problem}")
+    shell.code = Exit.DONE if healthy else Exit.FAILED

@@ -1,0 +1,121 @@
+"""`submit` and `send`."""
+
+import os
+import sys
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from typing import IO, Any
+
+import click
+import msgspec
+
+from loopq.commands import MAX_COMMAND_BYTES, parse_json, unmarshal_command
+from loopq.jobs import Job, JobStep, to_job
+from loopq.requests import Request, make_route, routed_request
+from loopq.sending import Receipt, who
+from loopq_worker.cli.outcomes import note_unserved, show_outcome, show_receipt
+from loopq_worker.cli.shell import Shell, by_option, loop_option, session_option, verb, wait_options
+
+
+def read_arguments(text: str | None) -> Any:
+    if text == "-":
+        from loopq_worker.cli.batches import read_limited
+
+        return parse_json(read_limited(sys.stdin.buffer))
+    return None if text is None else parse_json(os.fsencode(text))
+
+
+def finish(shell: Shell, receipt: Receipt[Any], wait: bool, timeout: float | None) -> None:
+    if not receipt.served:
+        note_unserved(shell, receipt.protocol)
+    if not wait and timeout is None:
+        return show_receipt(shell, receipt)
+    if receipt.duplicate:
+        shell.note("a duplicate: this is the outcome of the command that was admitted before")
+    shell.producer.retry_for = timeout or float("inf")
+    return show_outcome(shell, receipt.wait(timeout))
+
+
+@verb("submit")
+@click.argument("protocol", required=False)
+@click.argument("action", required=False)
+@click.argument("arguments", metavar="[JSON|-]", required=False)
+@loop_option
+@session_option
+@click.option("--key", metavar="KEY", help="The same job with the same key is a duplicate, and runs once.")
+@click.option("--then", nargs=2, multiple=True, metavar="ACTION JSON", help="A further step. May repeat.")
+@click.option("--intent", metavar="TEXT", help="State a new intent: the loop's earlier evidence no longer counts.")
+@click.option("--file", type=click.File("rb"), metavar="JOBS.jsonl", help="Submit one job for each line.")
+@wait_options
+def submit(
+    shell: Shell,
+    arguments: str | None,
+    then: tuple[tuple[str, str], ...],
+    file: IO[bytes] | None,
+    wait: bool,
+    timeout: float | None,
+    **fields: str | None,
+) -> None:
+    """Queue an action. With --loop it runs in that loop's order.
+
+    A line of --file is an object with protocol, action, arguments, loop, session and key. What it leaves out is taken
+    from the command line. Nothing is sent unless every line is valid.
+    """
+    job = to_job(fields)
+    if file:
+        if arguments is not None or then or job.key is not None:
+            raise click.UsageError("with --file, arguments, steps and keys go in the file's lines")
+        from loopq_worker.cli.batches import numbered_lines, send_file
+
+        defaults = [(name, value) for name, value in fields.items() if value is not None]
+
+        def build(line: bytes) -> Request:
+            job = to_job(parse_json(line))
+            for name, value in defaults:
+                if getattr(job, name) is None and not (name == "action" and job.steps):
+                    setattr(job, name, value)
+            return job.request()
+
+        return send_file(shell, file.name, numbered_lines(file), build, wait or timeout is not None, timeout)
+    if job.action is None:
+        raise click.UsageError("give a PROTOCOL and an ACTION, or --file")
+    job.arguments = read_arguments(arguments)
+    if then:
+        steps = [JobStep(job.action, job.arguments), *(JobStep(name, read_arguments(text)) for name, text in then)]
+        job = Job(**{**msgspec.structs.asdict(job), "action": None, "arguments": None, "steps": steps})
+    return finish(shell, shell.producer.send(job.request()), wait, timeout)
+
+
+def _commands(lines: Iterator[tuple[int, bytes]]) -> Iterable[tuple[int, bytes]]:
+    """One command for each line, unless the first line leaves an object open: then the file is one command."""
+    first = next(lines, None)
+    if not first or first[1].endswith(b"}"):
+        return chain([first] if first else [], lines)
+    whole = bytearray(first[1])
+    for _, line in lines:
+        whole += b"\n" + line
+        if len(whole) > MAX_COMMAND_BYTES:
+            break  # the codec refuses it
+    return [(first[0], bytes(whole))]
+
+
+@verb("send")
+@click.argument("file", metavar="FILE|-", type=click.File("rb"))
+@session_option
+@loop_option
+@click.option("--protocol", metavar="NAME", help="Needed for a loop's first command.")
+@by_option
+@wait_options
+def send(shell: Shell, file: IO[bytes], by: str | None, wait: bool, timeout: float | None, **names: str | None) -> None:
+    """Send raw wire commands: one, or one on each line.
+
+    What the options leave out of the route is taken from each command's own coordinates.
+    """
+    from loopq_worker.cli.batches import numbered_lines, send_file
+
+    route, sender = make_route(**names), who(by)
+
+    def build(line: bytes) -> Request:
+        return routed_request(unmarshal_command(line), route, sender)
+
+    send_file(shell, file.name, _commands(numbered_lines(file)), build, wait or timeout is not None, timeout)

@@ -1,0 +1,1 @@
+"""A running worker: its leases, its slots, its processes, and the embedded server."""

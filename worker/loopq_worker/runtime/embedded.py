@@ -1,0 +1,115 @@
+"""The embedded server: a real Redis or Valkey on a private Unix socket, shared by the workers of one user."""
+
+import fcntl
+import os
+import shutil
+import socket
+import subprocess
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Self
+
+from loopq.errors import TransportError
+from loopq.store import endpoint, upkeep
+from loopq.store.client import Store
+from loopq.store.sync_runner import SyncRunner
+
+PATIENCE = 30.0
+MAX_SOCKET_PATH = 103  # macOS's limit; Linux allows 107
+
+
+def find_server() -> str:
+    program = shutil.which("redis-server") or shutil.which("valkey-server")
+    if not program:
+        raise TransportError(
+            "no redis-server or valkey-server is on PATH: install one (apt install redis-server, brew install redis, "
+            "conda install -c conda-forge redis-server), or set LOOPQ_URL to a running server"
+        )
+    return program
+
+
+class EmbeddedServer:
+    """Each user of the server holds a shared lock on `users.lock`; whoever can make theirs exclusive is the last."""
+
+    def __init__(self, folder: str) -> None:
+        self.folder = folder
+        self.endpoint = endpoint.embedded(folder)
+        self._socket = self.endpoint.seeds[0][0]
+        self._process: subprocess.Popen[bytes] | None = None
+
+    def __enter__(self) -> Self:
+        if len(os.fsencode(self._socket)) > MAX_SOCKET_PATH:
+            raise TransportError(f"{self._socket} is too long for a Unix socket: set LOOPQ_STATE_DIR to a shorter path")
+        try:
+            os.makedirs(self.folder, mode=0o700, exist_ok=True)
+            status = os.lstat(self.folder)
+            if status.st_uid != os.geteuid() or status.st_mode & 0o077:
+                raise TransportError(f"{self.folder} must be a folder that only this user can open (mode 700)")
+            self._users = os.open(os.path.join(self.folder, "users.lock"), os.O_CREAT | os.O_RDWR, 0o600)
+        except OSError as error:
+            raise TransportError(f"the embedded server has no folder; set LOOPQ_STATE_DIR: {error}") from None
+        with self._alone():
+            fcntl.flock(self._users, fcntl.LOCK_SH)
+        self.ensure_running()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self._alone():
+            try:
+                fcntl.flock(self._users, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                return
+            finally:
+                os.close(self._users)
+            store = Store(self.endpoint)
+            SyncRunner(store).run(upkeep.stop_server(store))
+            if self._process:
+                self._process.wait()
+
+    def ensure_running(self) -> None:
+        if self._listening():
+            return
+        with self._alone():
+            if not self._listening():
+                self._start()
+
+    @contextmanager
+    def _alone(self) -> Iterator[None]:
+        with open(os.path.join(self.folder, "start.lock"), "wb") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            yield
+
+    def _listening(self) -> bool:
+        with socket.socket(socket.AF_UNIX) as probe:
+            probe.setblocking(False)
+            try:
+                probe.connect(self._socket)
+            except (FileNotFoundError, ConnectionRefusedError):
+                return False
+            except BlockingIOError:
+                pass  # it is there, and busy
+        return True
+
+    def _start(self) -> None:
+        settings = {"port": "0", "unixsocket": self._socket, "unixsocketperm": "600", "dir": self.folder}
+        settings |= {"appendonly": "yes", "appendfsync": "always", "save": ""}
+        arguments = [word for name, value in settings.items() for word in (f"--{name}", value)]
+        log_path = os.path.join(self.folder, "server.log")
+        with open(log_path, "wb") as log:
+            # In a session of its own, it outlives this worker for as long as another uses it.
+            self._process = subprocess.Popen(
+                [find_server(), *arguments],
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                env={},
+                cwd=self.folder,
+                start_new_session=True,
+            )
+        deadline = time.monotonic() + PATIENCE
+        while not self._listening():
+            if self._process.poll() is not None or time.monotonic() > deadline:
+                self._process.kill()
+                raise TransportError(f"the embedded server did not start: see {log_path}")
+            time.sleep(0.005)

@@ -1,0 +1,176 @@
+"""One lease in one partition: the exchanges that keep it, store its turns' moves and bring it new ones."""
+
+import asyncio
+import math
+from collections import deque
+from collections.abc import Callable
+from typing import TYPE_CHECKING, TypeVar
+
+from loopq.errors import StoreError
+from loopq.store import exchange
+from loopq.store.exchange import Advance, Exchange, Exchanged, Joined, Lines
+from loopq.store.flow import Flow, T
+from loopq.store.retry import Transient
+from loopq_worker.launch import clock
+from loopq_worker.runtime.logs import log
+from loopq_worker.runtime.slots import Held, Slots
+
+if TYPE_CHECKING:
+    from loopq_worker.runtime.worker import Worker
+
+BATCH = 64
+BATCH_BYTES = 1 << 20
+
+Sized = TypeVar("Sized", Advance, Lines)
+
+
+class GaveUp(Exception):
+    """The worker is stopping, the store is away, and nothing is gained by waiting for it."""
+
+
+def _batch(queue: deque[Sized]) -> list[Sized]:
+    batch: list[Sized] = []
+    size = 0
+    while queue and len(batch) < BATCH and size < BATCH_BYTES:
+        batch.append(queue.popleft())
+        size += batch[-1].size()
+    return batch
+
+
+class Lease:
+    """`number` names it to the launcher, and `id` to the store. Neither is ever used again."""
+
+    def __init__(self, worker: "Worker", partition: int, number: int) -> None:
+        self.partition, self.number, self.id = partition, number, f"{worker.name}/{number}/"
+        self.turns: dict[str, Held] = {}
+        self.advances: deque[Advance] = deque()
+        self.output: deque[Lines] = deque()
+        self.clock_offset = 0.0
+        self._worker, self._store, self._run = worker, worker.store, worker.runner.run
+        self._slots: Slots = worker.slots
+        self._woken = asyncio.Event()
+        self._chores_due = asyncio.Event()
+        self._seq, self._epoch, self._seen = 0, "", 0
+        self._renewed_at = -math.inf
+        self._failing = self._unconfirmed = False
+
+    def wake(self) -> None:
+        self._woken.set()
+
+    async def join(self) -> Joined:
+        request = self._worker.join_request(self.id)
+        joined = await self._insist(lambda: exchange.join(self._store, self.partition, request))
+        self._epoch, self._seen = joined.epoch, joined.changes
+        return joined
+
+    async def serve(self) -> str | None:
+        """Exchange until the worker has drained; or until the lease is gone, and then give the reason."""
+        async with asyncio.TaskGroup() as group:
+            sides = [group.create_task(side()) for side in (self._listen, self._beat, self._do_chores)]
+            try:
+                while self.turns or self.advances or not self._worker.draining:
+                    if fenced := await self._exchange():
+                        return fenced
+                    if not (self.advances or self.output or (self._worker.draining and not self.turns)):
+                        await self._woken.wait()
+            except GaveUp:
+                return "the store is unreachable"
+            finally:
+                for side in sides:
+                    side.cancel()
+        return None
+
+    async def leave(self) -> None:
+        """End the lease, once its programs are dead, so that nobody has to wait for it to run out."""
+        self._slots.abandon(self)
+        while self.turns:
+            self._woken.clear()
+            await self._woken.wait()
+        self.advances.clear()
+        self._unconfirmed = False
+        while await self._insist(lambda: exchange.retire(self._store, self.partition, self.id)):
+            pass
+
+    async def _exchange(self) -> str | None:
+        self._woken.clear()
+        self._seq += 1
+        output = _batch(self.output)
+        advances = [] if self.output else _batch(self.advances)  # a step's lines are stored before its end
+        want = min(self._slots.reserve(self), BATCH)
+        request = Exchange(self.id, self._seq, self._epoch, self._seen, False, want, [], advances, output)
+        sent_at, self._unconfirmed = 0.0, bool(advances)
+
+        def attempt() -> Flow[tuple[Exchanged, list[bytes]]]:
+            nonlocal sent_at
+            sent_at = clock()
+            request.renew = sent_at >= self._renewed_at + self._worker.options.beat * 0.9
+            request.offers = [] if self._worker.draining else self._slots.offers()
+            try:
+                return (yield from exchange.exchange(self._store, self.partition, request))
+            except (Transient, StoreError):
+                request.want = 0  # the free slots must not wait for this partition
+                self._slots.settle(self, more=False, limited=False)
+                raise
+
+        answer, payloads = await self._insist(attempt)
+        if not answer.fenced:
+            self._epoch, self._seen, self.clock_offset = answer.epoch, answer.changes, answer.now / 1000 - sent_at
+            if request.renew:
+                self._renewed_at = sent_at
+                self._worker.renew(self, sent_at)
+            self._slots.take(self, advances, answer, payloads)
+            if answer.chores:
+                self._chores_due.set()
+            for fault in answer.faults:
+                log.error("damaged_key", partition=self.partition, error=fault)
+        self._slots.settle(self, answer.more, answer.limited)
+        return answer.fenced
+
+    async def _insist(self, attempt: Callable[[], Flow[T]]) -> T:
+        """Try until it works. A fault of the server's own is waited out too, since running work depends on it."""
+
+        def noted() -> Flow[T]:
+            try:
+                return (yield from attempt())
+            except (Transient, StoreError) as error:
+                if not self._failing:
+                    self._failing = True
+                    log.warning("store_unavailable", partition=self.partition, error=str(error))
+                lapsed = clock() > self._renewed_at + self._worker.options.lease
+                if self._worker.draining and (lapsed or not (self.turns or self.advances or self._unconfirmed)):
+                    raise GaveUp from None
+                raise
+
+        while True:
+            try:
+                result = await self._run(self._store.retry(noted, math.inf))
+            except StoreError:
+                await asyncio.sleep(self._worker.options.beat)
+                continue
+            if self._failing:
+                self._failing = False
+                log.info("store_available", partition=self.partition)
+            return result
+
+    async def _listen(self) -> None:
+        while True:
+            if (
+                await self._run(exchange.bell(self._store, self.partition, self.id, self._worker.options.beat * 5))
+                != []
+            ):
+                self.wake()
+
+    async def _beat(self) -> None:
+        while True:
+            await asyncio.sleep(self._worker.options.beat)
+            self.wake()
+
+    async def _do_chores(self) -> None:
+        while True:
+            await self._chores_due.wait()
+            self._chores_due.clear()
+            try:
+                while await self._run(exchange.chores(self._store, self.partition)):
+                    pass
+            except (Transient, StoreError):
+                pass  # the exchange reports it, and asks again

@@ -1,0 +1,35 @@
+"""What the command line sets for a worker."""
+
+import os
+from dataclasses import dataclass
+
+from loopq.store.endpoint import Endpoint
+from loopq_worker.launch import FROZEN_GRACE
+
+DEFAULT_CONCURRENCY = 16
+DEFAULT_LEASE = 30.0
+MOST_DEFAULT_PROCESSES = 8
+
+
+def default_processes() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(cores, MOST_DEFAULT_PROCESSES)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    endpoint: Endpoint
+    namespace: str | None
+    processes: int
+    concurrency: int
+    lease: float
+
+    @property
+    def beat(self) -> float:
+        """How often a lease is renewed, in seconds."""
+        return min(1.0, self.lease / 8)
+
+    @property
+    def margin(self) -> float:
+        """How long before a lease ends its programs are killed, so that they are dead when it does."""
+        return min(1.0, max(FROZEN_GRACE + 0.05, self.lease / 10))

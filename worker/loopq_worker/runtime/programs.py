@@ -1,0 +1,38 @@
+"""From an operator's configuration to the launcher's programs."""
+
+from collections.abc import Iterable
+
+from loopq.store.endpoint import embedded_folder
+from loopq_worker.config import BoundAction, Config, Service
+from loopq_worker.launch import Confinement, Launcher, Program
+
+
+def program_for(service: Service, action: BoundAction, services: Iterable[Service]) -> Program:
+    confinement = None
+    if not service.opt_in:
+        confinement = Confinement(
+            read=tuple(map(str, action.read)),
+            write=tuple(map(str, action.write)),
+            network=action.network,
+            protect=tuple(str(file) for each in services for file in each.config_files),
+            hide=(embedded_folder(),),
+        )
+    return Program(action.argv, str(service.folder), action.timeout, action.memory_mb, confinement)
+
+
+def programs_of(config: Config) -> dict[tuple[str, str], Program]:
+    """By protocol and action, in the order of their numbers in the launcher."""
+    return {
+        (service.name, action.name): program_for(service, action, config.services)
+        for service in config.services
+        for action in service.actions.values()
+    }
+
+
+async def check_confinement(config: Config) -> dict[str, str]:
+    """How each protocol's actions will be confined. Raises CommandUnconfined or ConfigError if they cannot be."""
+    programs = programs_of(config)
+    launcher = Launcher(list(programs.values()), lambda _: None)
+    await launcher.start()
+    await launcher.close()
+    return {protocol: launcher.confinement(number) for number, (protocol, _) in enumerate(programs)}

@@ -1,0 +1,180 @@
+"""Keeps a worker's processes running, passes signals on to them, and clears up after one that dies."""
+
+import asyncio
+import gc
+import os
+import selectors
+import signal
+import socket
+import time
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field
+from functools import partial
+
+from msgspec import structs
+
+from loopq.errors import LoopqError
+from loopq.store import exchange
+from loopq.store.client import Store
+from loopq.store.endpoint import embedded_folder
+from loopq.store.sync_runner import SyncRunner
+from loopq_worker.config import Config
+from loopq_worker.errors import ConfigError
+from loopq_worker.runtime import child
+from loopq_worker.runtime.embedded import EmbeddedServer
+from loopq_worker.runtime.logs import log
+from loopq_worker.runtime.options import Options
+from loopq_worker.runtime.programs import check_confinement
+from loopq_worker.runtime.worker import Worker
+
+START_PATIENCE = 3.0
+RESTART_INTERVAL = 1.0
+STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
+OPT_INS = {"flag": "--unconfined-bindings", "file": "unconfined_bindings in the bindings file"}
+
+
+@dataclass
+class _Child:
+    name: str
+    pid: int
+    line: socket.socket
+    born: float = field(default_factory=time.monotonic)
+    said: bytes = b""
+
+
+class Supervisor:
+    def __init__(self, config: Config, options: Options, verbose: bool = False) -> None:
+        self._config, self._options, self._verbose = config, options, verbose
+        # A lost reply must be noticed well within the lease.
+        timeout = min(options.endpoint.timeout, max(0.5, options.lease / 4))
+        self._store = Store(structs.replace(options.endpoint, timeout=timeout), options.namespace, START_PATIENCE)
+        self._runner = SyncRunner(self._store)
+        self._children: list[_Child] = []
+        self._births: list[float] = []
+        self._signals = 0
+        self._fatal = ""
+        self._announced = False
+
+    def run(self) -> None:
+        """Serve until told to stop. Whatever would keep the worker from serving is raised before it takes work."""
+        confinement = asyncio.run(check_confinement(self._config))
+        with ExitStack() as stack:
+            self._selector = stack.enter_context(selectors.DefaultSelector())
+            self._hear_signals(stack)
+            server = stack.enter_context(EmbeddedServer(embedded_folder())) if self._options.endpoint.embedded else None
+            for partition in self._runner.run(self._store.open()):
+                self._runner.run(self._store.call(partition, "status"))  # every server is checked on first use
+            self._report(confinement)
+            self._births = [0.0] * self._options.processes
+            while self._children or (self._births and not self._signals):
+                self._step(server)
+        if self._fatal:
+            raise ConfigError(self._fatal)
+        log.info("worker_stopped")
+
+    def _report(self, confinement: dict[str, str]) -> None:
+        for warning in self._config.warnings:
+            log.warning("configuration", problem=warning)
+        for service in self._config.services:
+            if service.opt_in:
+                log.warning(
+                    "serving_unconfined", protocol=service.name, opt_in=service.opt_in, by=OPT_INS[service.opt_in]
+                )
+            else:
+                log.info("serving", protocol=service.name, confinement=confinement.get(service.name))
+
+    def _hear_signals(self, stack: ExitStack) -> None:
+        self._bell, ringer = map(stack.enter_context, socket.socketpair())
+        ringer.setblocking(False)
+        signal.set_wakeup_fd(ringer.fileno())
+        stack.callback(signal.set_wakeup_fd, -1)
+        for number in STOP_SIGNALS:
+            signal.signal(number, lambda *_: None)
+        self._selector.register(self._bell, selectors.EVENT_READ)
+
+    def _step(self, server: EmbeddedServer | None) -> None:
+        while self._births and self._births[0] <= time.monotonic() and not self._signals:
+            del self._births[0]
+            self._fork()
+        for key, _ in self._selector.select(RESTART_INTERVAL / 2):
+            if key.data:
+                self._hear(key.data)
+            else:
+                self._bell.recv(1)
+                self._stop()
+        if server:
+            try:
+                server.ensure_running()
+            except LoopqError as error:
+                log.error("embedded_server_failed", error=str(error))
+
+    def _stop(self) -> None:
+        self._signals += 1
+        if self._signals == 1:
+            log.info("draining", hint="running actions may finish; a second signal cancels them")
+        for each in self._children:
+            with suppress(OSError):
+                each.line.send(child.DRAIN if self._signals == 1 else child.CANCEL)
+
+    def _fork(self) -> None:
+        name = os.urandom(6).hex()
+        ours, theirs = socket.socketpair()
+        self._runner.close()
+        gc.freeze()  # what is loaded stays shared, and out of the collector's way
+        signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)  # until the child has its own handlers
+        if not (pid := os.fork()):
+            status = 1
+            try:
+                signal.set_wakeup_fd(-1)
+                for line in ours, *(each.line for each in self._children):
+                    line.close()
+                status = child.main(Worker(name, self._config, self._options, self._store, self._verbose), theirs)
+            finally:
+                os._exit(status)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
+        theirs.close()
+        self._children.append(_Child(name, pid, ours))
+        self._selector.register(ours, selectors.EVENT_READ, self._children[-1])
+
+    def _hear(self, each: _Child) -> None:
+        try:
+            heard = each.line.recv(65536)
+        except OSError:
+            heard = b""
+        each.said += heard
+        if not heard:
+            self._bury(each)
+        elif not self._announced and all(other.said.startswith(child.READY) for other in self._children):
+            self._announced = True
+            options = self._options
+            log.info(
+                "worker_ready",
+                store=options.endpoint.label,
+                namespace=self._store.namespace,
+                processes=options.processes,
+                concurrency=options.concurrency,
+            )
+
+    def _bury(self, each: _Child) -> None:
+        self._selector.unregister(each.line)
+        each.line.close()
+        self._children.remove(each)
+        status = os.waitstatus_to_exitcode(os.waitpid(each.pid, 0)[1])
+        said = each.said.removeprefix(child.READY)
+        if said.startswith(child.FATAL):
+            self._fatal = said[1:].decode()
+            if not self._signals:
+                self._stop()
+        elif status:
+            log.error("worker_process_died", pid=each.pid, status=status)
+        if status:
+            self._retire(each.name + "/")
+        self._births.append(each.born + RESTART_INTERVAL)
+
+    def _retire(self, id_start: str) -> None:
+        """End a dead process's leases now. If the store is away, they run out by themselves."""
+        time.sleep(0.1)
+        with suppress(LoopqError):
+            for partition in range(len(self._store.prefixes)):
+                while self._runner.run(self._store.retry(partial(exchange.retire, self._store, partition, id_start))):
+                    pass

@@ -1,0 +1,109 @@
+"""One worker process: a launcher, its slots, and a lease in each partition."""
+
+import asyncio
+import os
+from contextlib import suppress
+from itertools import count
+
+import msgspec
+
+from loopq.records import WorkerInfo
+from loopq.store.async_runner import AsyncRunner
+from loopq.store.client import Store
+from loopq.store.exchange import Join
+from loopq_worker.config import Config
+from loopq_worker.errors import ConfigError
+from loopq_worker.runtime.lease import GaveUp, Lease
+from loopq_worker.runtime.logs import log
+from loopq_worker.runtime.options import Options
+from loopq_worker.runtime.slots import Slots
+
+
+def _ms(seconds: float | None) -> int | None:
+    return None if seconds is None else max(1, int(seconds * 1000))
+
+
+class Worker:
+    """`store` is open already. `name` starts the id of each of its leases."""
+
+    def __init__(self, name: str, config: Config, options: Options, store: Store, verbose: bool) -> None:
+        self.name, self.options, self.store, self._config = name, options, store, config
+        self.runner = AsyncRunner(store)
+        self.slots = Slots(config, options.concurrency, verbose)
+        self.draining = False
+        self.joined = asyncio.Event()
+        self._orphaned = False
+        self._leases: dict[int, Lease] = {}
+        self._lease_numbers = count(1)
+        self._unjoined = set(range(len(store.prefixes)))
+
+    async def run(self) -> None:
+        """Serve until drained. A failure in any part ends them all."""
+        await self.slots.launcher.start()
+        try:
+            async with asyncio.TaskGroup() as group:
+                for partition in range(len(self.store.prefixes)):
+                    group.create_task(self._serve(partition))
+        except* ConfigError as errors:
+            raise errors.exceptions[0] from None
+        finally:
+            await self.slots.launcher.close()
+            await self.runner.close()
+
+    def drain(self) -> None:
+        """Take nothing new, and stop when the running turns have ended."""
+        self.draining = True
+        for lease in self._leases.values():
+            lease.wake()
+
+    def cancel(self) -> None:
+        self.slots.stop_all(list(self._leases.values()))
+        self.drain()
+
+    def orphan(self) -> None:
+        """The supervisor was killed. Its programs die with it, and their inputs end `lost` at once."""
+        self._orphaned = True
+        for lease in self._leases.values():
+            self.slots.launcher.revoke(lease.number)
+        self.drain()
+
+    def renew(self, lease: Lease, sent_at: float) -> None:
+        if not self._orphaned:
+            self.slots.launcher.renew(lease.number, sent_at + self.options.lease - self.options.margin)
+
+    def join_request(self, id: str) -> Join:
+        services, settings = self._config.services, self._config.store
+        about = WorkerInfo(
+            name=self.name,
+            host=os.uname().nodename,
+            pid=os.getpid(),
+            supervisor_pid=os.getppid(),
+            slots=self.options.concurrency,
+            protocols=[service.name for service in services],
+        )
+        return Join(
+            worker=id,
+            lease=int(self.options.lease * 1000),
+            digests={service.name: service.protocol.digest for service in services},
+            about=msgspec.json.encode(about).decode(),
+            keep_ids=_ms(settings.keep_ids),
+            keep_results=_ms(settings.keep_results),
+            max_events=settings.max_events,
+        )
+
+    async def _serve(self, partition: int) -> None:
+        with suppress(GaveUp):
+            while not self.draining:
+                lease = self._leases[partition] = Lease(self, partition, next(self._lease_numbers))
+                if conflict := (await lease.join()).conflict:
+                    other = msgspec.json.decode(conflict[1], type=WorkerInfo)
+                    raise ConfigError(
+                        f"the worker on {other.host} (pid {other.pid}) serves {conflict[0]} from a document that "
+                        "decides differently: stop it first, or give this document a new revision"
+                    )
+                self._unjoined.discard(partition)
+                if not self._unjoined:
+                    self.joined.set()
+                if reason := await lease.serve():
+                    log.warning("lease_lost", partition=partition, reason=reason, turns=len(lease.turns))
+                await lease.leave()

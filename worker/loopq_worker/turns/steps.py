@@ -1,0 +1,115 @@
+"""Judging how a program ended: the step's record, and the evidence that it reported."""
+
+import signal
+from typing import Any
+
+import msgspec
+from msgspec import Raw, Struct
+
+from loopq.commands.jsontext import check_text
+from loopq.records import Step
+from loopq.store.exchange import EndedStep
+from loopq_worker.launch.records import Ended
+
+MAX_REPORT_BYTES = 1 << 20
+TAIL_BYTES = 4096
+QUOTED_CHARS = 512
+UNDECLARED_SHOWN = 20
+
+STOPPED_BY = {
+    "cancel": "a cancel command stopped it",
+    "interrupt": "an interrupt stopped it",
+    "shutdown": "its loop was shut down",
+    "worker_shutdown": "its worker was told to stop at once",
+}
+
+
+class _Item(Struct, forbid_unknown_fields=True):
+    kind: str
+    result: str
+
+
+class _Members(Struct):
+    evidence: list[_Item] = []
+
+
+_parse_report = msgspec.json.Decoder(dict[str, Any]).decode
+_encode = msgspec.json.Encoder().encode
+
+
+def tail(output: bytes) -> str:
+    return output[-TAIL_BYTES:].decode(errors="replace")
+
+
+def read_report(stdout: bytes) -> tuple[Raw, list[tuple[str, str]]]:
+    """The report and its evidence. Raises ValueError, in words, for output that is not one."""
+    text = stdout.strip()
+    if not text:
+        raise ValueError("it printed nothing; print one JSON object, such as {}")
+    try:
+        check_text(text)
+        report = _parse_report(text)
+    except ValueError as error:
+        raise ValueError(f"its output is not one JSON object ({error}); write anything else to stderr") from None
+    if "evidence" not in report:
+        return Raw(text), []
+    try:
+        return Raw(text), [(item.kind, item.result) for item in msgspec.convert(report, _Members).evidence]
+    except msgspec.ValidationError as error:
+        raise ValueError(f'"evidence" is not a list of {{"kind", "result"}} strings: {str(error)[:200]}') from None
+
+
+def judge(step: Step, ended: Ended, program: str, stop: str | None) -> list[tuple[str, str]]:
+    """Fill in the record of a step that had its start mark. Gives its evidence if it was performed."""
+    step.effect_possible = ended.how != "not_started"
+    step.seconds = round(ended.seconds, 4)
+    if ended.stderr:
+        step.stderr = tail(ended.stderr)
+    problem = ""
+    if ended.how == "exit":
+        step.exit_code = ended.code
+        if ended.code == 0:
+            try:
+                if ended.overflow:
+                    raise ValueError(f"it printed more than {MAX_REPORT_BYTES:,} bytes")
+                step.report, evidence = read_report(ended.stdout)
+                return evidence  # a cancel that came too late changes nothing
+            except ValueError as error:
+                problem = str(error)
+    elif ended.how == "signal":
+        step.signal = ended.code
+    step.stdout = tail(ended.stdout)
+
+    if ended.how in ("expired", "vanished"):
+        step.status, step.reason = "lost", "lease_expired" if ended.how == "expired" else "worker_lost"
+        step.message = f"{program} was killed, as its worker could no longer answer for it; the effect is unknown"
+    elif stop and ended.cancelled:
+        step.status, step.reason, step.message = "cancelled", stop, STOPPED_BY[stop]
+    elif problem:
+        step.status, step.reason, step.message = (
+            "invalid_report",
+            "invalid_report",
+            f"{program} exited 0, but {problem}",
+        )
+    else:
+        step.status, step.reason = "refused", "signal" if ended.how == "output_limit" else ended.how
+        said = step.stderr.strip()[-QUOTED_CHARS:]
+        step.message = f"{program} {_fate(ended)}" + (f": {said}" if said else "")
+    return []
+
+
+def _fate(ended: Ended) -> str:
+    match ended.how:
+        case "exit":
+            return f"exited with status {ended.code}"
+        case "signal":
+            return f"was ended by signal {ended.code} ({signal.strsignal(ended.code)})"
+        case "timeout":
+            return f"was killed at its timeout, after {ended.seconds:.1f} s"
+        case "output_limit":
+            return "was killed for printing without end"
+    return f"could not be started: {ended.detail}"
+
+
+def stored(step: Step) -> EndedStep:
+    return EndedStep(step.action, step.status, step.reason, step.effect_possible, _encode(step).decode())
