@@ -15,6 +15,7 @@ from loopq_worker.governor.wording import printable, quote, shorten
 DRAFT = "https://json-schema.org/draft/2020-12/schema"
 MAX_REFERENCES = 500
 MAX_SUBSCHEMAS_FOR_A_VALUE = 10_000
+MAX_ERRORS_BUILT = 20_000
 
 # Keywords whose subschemas apply to the value itself, not to a part of it.
 _IN_PLACE = frozenset({"allOf", "anyOf", "dependencies", "dependentSchemas", "else", "if", "not", "oneOf", "then"})
@@ -28,20 +29,26 @@ _KEYWORDS = (
 
 
 class ArgumentSchema:
-    def __init__(self, schema: Schema) -> None:
+    def __init__(self, schema: Schema, fan_out: int) -> None:
+        """`fan_out` is the most subschemas that apply to one value, or 0 if the schema has no anyOf or oneOf."""
         import jsonschema_rs
 
         self._schema = schema
+        self._fan_out = fan_out
         self._invalid = jsonschema_rs.ValidationError
         # The mask keeps the arguments' values, which may be secret or huge, out of messages.
         self._validator = jsonschema_rs.Draft202012Validator(schema, offline=True, mask="the value")
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return ArgumentSchema, (self._schema,)
+        return ArgumentSchema, (self._schema, self._fan_out)
 
     def check(self, raw_json: bytes) -> str | None:
         try:
-            self._validator.validate(syntax.decode_json(raw_json.decode()))
+            arguments = syntax.decode_json(raw_json.decode())
+            if not self._validator.is_valid(arguments):
+                if self._cheap_to_explain(arguments):
+                    self._validator.validate(arguments)
+                return "arguments: they break the schema, and are too large or deep to say where"
         except self._invalid as error:
             where = shorten(spell(["arguments", *error.instance_path]), 200)
             return f"{where}: {printable(shorten(error.message, 300))} (rule {quote(error.kind.name)})"
@@ -53,21 +60,41 @@ class ArgumentSchema:
             return f"arguments: cannot be checked: {printable(shorten(str(error), 300))}"
         return None
 
+    def _cheap_to_explain(self, arguments: Any) -> bool:
+        """Under anyOf and oneOf the validator builds every error of every branch, which is exponential in depth."""
+        level, weight, errors = [arguments], 1, 0
+        while level and self._fan_out:
+            weight *= self._fan_out
+            errors += weight * len(level)
+            if errors > MAX_ERRORS_BUILT:
+                return False
+            groups = (
+                value.values() if isinstance(value, dict) else value
+                for value in level
+                if isinstance(value, dict | list)
+            )
+            level = [member for group in groups for member in group]
+        return True
+
 
 def compile_schema(node: Node) -> ArgumentSchema:
     import jsonschema_rs
 
     if not isinstance(node.value, dict | bool):
         node.expected("a JSON Schema")
-    _check_references(node)
+    widest = _check_references(node)
+    branches = any("anyOf" in part.value or "oneOf" in part.value for part in _walk(node))
     try:
-        return ArgumentSchema(node.value)
+        return ArgumentSchema(node.value, widest if branches else 0)
     except jsonschema_rs.ValidationError as error:
         try:
             culprit = node.child(*error.instance_path)
         except (LookupError, TypeError):  # The path is not always from the root.
             culprit = node
-        culprit.fail(f"not a valid JSON Schema (draft 2020-12): {printable(shorten(error.message, 300))}")
+        words = error.message
+        if isinstance(culprit.value, str) and error.kind.name in ("anyOf", "enum"):
+            words = f"{quote(culprit.value)} is not allowed here"
+        culprit.fail(f"not a valid JSON Schema (draft 2020-12): {printable(shorten(words, 300))}")
     except (ValueError, jsonschema_rs.ReferencingError) as error:
         node.fail(f"not a valid JSON Schema (draft 2020-12): {printable(shorten(str(error), 300))}")
 
@@ -88,8 +115,11 @@ def _walk(node: Node) -> Iterator[Node]:
             yield from _walk(node.child(*steps))
 
 
-def _check_references(root: Node) -> None:
-    """Refuses references that leave the schema, loop, or multiply until one check would take hours."""
+def _check_references(root: Node) -> int:
+    """Refuses references that leave the schema, loop, or multiply until one check would take hours.
+
+    Returns the most subschemas that any part applies to one value.
+    """
     parts = list(_walk(root))
     targets: dict[str, Steps] = {}
     for part in parts:
@@ -124,3 +154,4 @@ def _check_references(root: Node) -> None:
                 root.fail(f"applies more than {MAX_SUBSCHEMAS_FOR_A_VALUE} subschemas to one value")
     except CycleError as error:
         root.child(*error.args[1][0][len(root.steps) :]).fail('leads back to itself through "$ref"')
+    return max(counts.values(), default=1)

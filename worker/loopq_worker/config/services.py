@@ -173,7 +173,7 @@ def _service(
     protocol = document.protocol
     if unbound := [name for name in protocol.actions if name not in bindings.argv]:
         raise NoLocalExecutor(
-            f"{file}: NoLocalExecutor: {protocol.name} declares the action {quote(unbound[0])}, which has no "
+            f"{file}: {protocol.name} declares the action {quote(unbound[0])}, which has no "
             'binding; add one to "bindings"'
         )
     section = settings.protocols.get(protocol.name, ProtocolSettings())

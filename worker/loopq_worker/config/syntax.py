@@ -23,6 +23,7 @@ _WORDS: dict[str, bool | None] = {
 }
 _INTEGER = re.compile(r"[-+]?[0-9]{1,100}")
 _FLOAT = re.compile(r"[-+]?(\.[0-9]{1,100}|[0-9]{1,100}(\.[0-9]{0,100})?)([eE][-+]?[0-9]{1,2})?")
+_LONG_DOTTED_KEY = re.compile(rf"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){{{MAX_DEPTH}}}""")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -41,7 +42,7 @@ def decode_json(text: str) -> Any:
     except json.JSONDecodeError as error:
         raise Malformed(f"not JSON: {error.msg} (column {error.colno})", error.lineno) from None
     except ValueError:
-        raise Malformed("a number is out of range") from None
+        raise Malformed("a number is NaN, infinite or out of range") from None
     except RecursionError:
         raise Malformed("nested too deeply") from None
 
@@ -52,9 +53,7 @@ def parse_json(text: str) -> Any:
 
 def parse_toml(text: str) -> Any:
     # tomllib takes quadratic time and memory over the parts of one dotted key.
-    if found := re.search(
-        rf"""^[ \t\[]*(?:(?:[\w-]++|"[^"\n]*+"|'[^'\n]*+')[ \t]*+\.[ \t]*+){{{MAX_DEPTH}}}""", text, re.M
-    ):
+    if found := _LONG_DOTTED_KEY.search(text):
         raise Malformed(_TOO_DEEP, text.count("\n", 0, found.start()) + 1)
     try:
         return tomllib.loads(text)

@@ -123,6 +123,8 @@ class _Explanation:
         producers = self.producers.get(test.kind)
         source = f"action {listing(producers, 'or')} may produce it" if producers else "no action produces it"
         if not live:
+            if test.result is None and wanted != TRUE:
+                return f"absent evidence {kind} is unknown, never false (instead, test a claim with is: unknown)"
             if max_age is not None and (times := self.state.evidence.newest.get(test.kind)):
                 age = duration(round(self.state.now - max(times.values()), 1))
                 return f"evidence {kind} has expired, being {age} old with a max_age of {duration(max_age)} ({source})"

@@ -1,7 +1,9 @@
 """The structure of an argument schema: where its subschemas are, and which parts of it decide nothing."""
 
+import re
 from collections.abc import Iterator
 from typing import Any, TypeAlias
+from urllib.parse import unquote
 
 Schema: TypeAlias = dict[str, Any] | bool
 Steps: TypeAlias = tuple[str | int, ...]
@@ -33,8 +35,14 @@ def subschemas(schema: dict[str, Any]) -> Iterator[tuple[Steps, dict[str, Any]]]
         yield from ((steps, member) for steps, member in found if isinstance(member, dict))
 
 
-def essence(schema: Any) -> Any:
+def essence(schema: Schema) -> Any:
     """Returns a schema without annotations and with its sets in order. `true` and `{}` come out the same."""
+    # A reference such as "#/anyOf/0" makes the order of such lists count.
+    indexed = re.search(r"(all|any|one)Of/[0-9]", unquote(repr(schema)))
+    return _essence(schema, _UNORDERED - LIST_OF_SCHEMAS if indexed else _UNORDERED)
+
+
+def _essence(schema: Any, unordered: frozenset[str]) -> Any:
     if not isinstance(schema, dict):
         return {} if schema is True else schema
     kept = {}
@@ -42,10 +50,10 @@ def essence(schema: Any) -> Any:
         if keyword in ANNOTATIONS:
             continue
         if keyword in ONE_SCHEMA:
-            value = essence(value)
+            value = _essence(value, unordered)
         elif keyword in LIST_OF_SCHEMAS:
-            value = [essence(member) for member in value]
+            value = [_essence(member, unordered) for member in value]
         elif keyword in MAP_OF_SCHEMAS:
-            value = {name: essence(member) for name, member in sorted(value.items())}
-        kept[keyword] = sorted(value, key=repr) if keyword in _UNORDERED and isinstance(value, list) else value
+            value = {name: _essence(member, unordered) for name, member in sorted(value.items())}
+        kept[keyword] = sorted(value, key=repr) if keyword in unordered and isinstance(value, list) else value
     return kept
