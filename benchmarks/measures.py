@@ -1,0 +1,119 @@
+"""The measures, and who runs in each."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from benchmarks.server import IN_MEMORY, SYNCED
+
+
+@dataclass(frozen=True)
+class Row:
+    """`target` is a Contender class, which the measure's method times, or a function that takes the count.
+
+    Default counts differ, so that a slow row does not take most of the run and a fast one lasts long enough to time.
+    """
+
+    name: str
+    target: str
+    count: int
+    options: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def is_ours(self) -> bool:
+        return self.target == LOOPQ
+
+    @property
+    def is_peer(self) -> bool:
+        return self.target.startswith("benchmarks.peers.")
+
+
+@dataclass(frozen=True)
+class Measure:
+    title: str
+    method: str
+    unit: str
+    rows: list[Row]
+    server: Mapping[str, str] = field(default_factory=lambda: IN_MEMORY)
+
+
+LOOPQ = "benchmarks.ours:Loopq"
+BULLMQ = "benchmarks.peers.bullmq:BullMQ"
+CELERY = "benchmarks.peers.celery:Celery"
+DRAMATIQ = "benchmarks.peers.dramatiq:Dramatiq"
+HUEY = "benchmarks.peers.huey:Huey"
+RQ = "benchmarks.peers.rq:RQ"
+TASKIQ = "benchmarks.peers.taskiq:Taskiq"
+ECHO = {"action": "echo"}
+
+MEASURES = {
+    "drain": Measure(
+        "/bin/cat on 200 bytes of JSON over 200 loops, result stored",
+        "benchmarks.timing:drain",
+        "jobs/s",
+        [
+            Row("loopq", LOOPQ, 3000),
+            Row("loopq-sandbox", LOOPQ, 3000, {"sandbox": True}),
+            Row("dramatiq", DRAMATIQ, 3000),
+            Row("huey", HUEY, 3000),
+            Row("taskiq", TASKIQ, 3000),
+            Row("celery", CELERY, 1500),
+            Row("rq", RQ, 1000),
+            Row("limit", "benchmarks.limits:every_core", 3000),
+        ],
+    ),
+    "drain-fsync": Measure(
+        "the drain with appendfsync always",
+        "benchmarks.timing:drain",
+        "jobs/s",
+        [Row("loopq", LOOPQ, 3000), Row("dramatiq", DRAMATIQ, 2000), Row("huey", HUEY, 2000)],
+        SYNCED,
+    ),
+    "resident": Measure(
+        "a resident action, beside a spawn for each job and beside a function in the worker's own process",
+        "benchmarks.timing:drain",
+        "jobs/s",
+        [
+            Row("loopq", LOOPQ, 15_000, ECHO),
+            Row("dramatiq", DRAMATIQ, 3000),
+            Row("dramatiq-function", DRAMATIQ, 5000, ECHO),
+            Row("huey-function", HUEY, 5000, ECHO),
+            Row("taskiq-function", TASKIQ, 5000, ECHO),
+        ],
+    ),
+    "bulk": Measure(
+        "send_many, addBulk and enqueue_many",
+        "benchmarks.timing:bulk",
+        "jobs/s",
+        [Row("loopq", LOOPQ, 15_000), Row("bullmq", BULLMQ, 15_000), Row("rq", RQ, 4000)],
+    ),
+    "single": Measure(
+        "single submits from one thread",
+        "benchmarks.timing:single",
+        "jobs/s",
+        [Row("loopq", LOOPQ, 5000), Row("huey", HUEY, 5000)],
+    ),
+    "latency": Measure(
+        "submit to result on an idle worker",
+        "benchmarks.timing:latency",
+        "ms",
+        [
+            Row("loopq", LOOPQ, 100),
+            Row("taskiq", TASKIQ, 100, {"poll": 0}),
+            Row("taskiq-1ms-poll", TASKIQ, 100, {"poll": 0.001}),
+            Row("huey", HUEY, 100, {"notify": True}),
+        ],
+    ),
+    "one-loop": Measure(
+        "one loop strictly in order, beside a bare loop of spawns",
+        "benchmarks.timing:drain",
+        "jobs/s",
+        [Row("loopq", LOOPQ, 1000, {"loops": 1}), Row("limit", "benchmarks.limits:in_order", 1000)],
+    ),
+    "cli": Measure(
+        'a whole `loopq submit` process, beside python -c "import redis"',
+        "benchmarks.timing:cli",
+        "ms",
+        [Row("loopq", LOOPQ, 7), Row("import-redis", "benchmarks.limits:import_redis", 7)],
+    ),
+}

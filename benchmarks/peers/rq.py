@@ -1,0 +1,37 @@
+# mypy: disable-error-code="import-not-found"
+"""RQ: 8 processes of SimpleWorker, which does not fork for each job."""
+
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+from redis import Redis
+from rq import Queue
+
+from benchmarks import work
+from benchmarks.contender import Contender, batches
+from benchmarks.peers import url
+
+connection = Redis.from_url(url())
+queue = Queue(connection=connection)
+
+
+class RQ(Contender):
+    def worker_commands(self) -> list[list[str]]:
+        options = ["--url", url(), "--worker-class", "rq.worker.SimpleWorker", "--quiet"]
+        return [[sys.executable, "-m", "rq.cli", "worker", *options]] * 8
+
+    def submit_many(self, payloads: Sequence[work.Payload]) -> list[Any]:
+        function, jobs = getattr(work, self.action), []
+        for batch in batches(payloads):
+            jobs += queue.enqueue_many([Queue.prepare_data(function, (payload,)) for payload in batch])
+        return jobs
+
+    def queued(self) -> int:
+        return int(queue.count)
+
+    def finished(self) -> int:
+        return connection.zcard(queue.finished_job_registry.key)
+
+    def result(self, handle: Any) -> Any:
+        return handle.return_value()
