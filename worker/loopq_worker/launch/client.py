@@ -2,10 +2,12 @@
 
 import asyncio
 import os
+import signal
 import socket
 import subprocess
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 import msgspec
 
@@ -218,7 +220,9 @@ class Launcher:
 def _bury(process: "subprocess.Popen[bytes]") -> None:
     """Return once a launcher process and its programs are dead."""
     assert process.stdout is not None
-    os.kill(process.pid, 9)  # Not `process.kill`, which may reap it: until then, nobody can reuse its session's number.
+    # Not `process.kill`, which may reap it. Until it is reaped, nobody can reuse its session's number.
+    with suppress(ProcessLookupError):
+        os.kill(process.pid, signal.SIGKILL)
     with process.stdout:
         process.stdout.read()  # The keepers of sandboxed programs hold this pipe until their programs are dead.
     while kill_session(process.pid):

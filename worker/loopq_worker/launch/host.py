@@ -14,6 +14,7 @@ FROZEN_GRACE = 0.25
 
 # Both count the time that the machine spends suspended.
 _CLOCK: int = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)
+_NEVER = 1e12
 _F_SETSIG = 10
 _TIMER_ABSTIME = 1
 
@@ -78,7 +79,7 @@ class Watchdog:
     def set(self, deadline: float) -> None:
         if LINUX and deadline != self.deadline:
             # A deadline that was moved into the past still leaves time to act on it. Zero disarms the timer.
-            at = 0.0 if deadline == math.inf else max(deadline, clock()) + FROZEN_GRACE
+            at = 0.0 if deadline > _NEVER else max(deadline, clock()) + FROZEN_GRACE
             value = (ctypes.c_long * 4)(0, 0, int(at), int(at % 1 * 1e9))
             checked(self._library.timer_settime(self._timer, _TIMER_ABSTIME, value, None), "timer_settime")
         self.deadline = deadline

@@ -4,6 +4,7 @@ import fcntl
 import math
 import os
 import selectors
+import signal
 from collections.abc import Callable
 
 from loopq_worker.launch.output import STDOUT_KEPT, STDOUT_LIMIT, Output
@@ -41,6 +42,7 @@ class Job(Output):
         self.number = number
         self.program = program
         self.lease = lease
+        self.input_size = len(stdin)
         self._input: bytes | memoryview = stdin
         self._selector = selector
         self._outbox = outbox
@@ -84,7 +86,7 @@ class Job(Output):
     def kill(self, reason: str) -> None:
         self.killed_for = self.killed_for or reason
         self.kill_at = math.inf
-        self.send_signal(9)
+        self.send_signal(signal.SIGKILL)
 
     def finish(self, how: str, code: int, seconds: float, detail: str = "") -> None:
         """Take what is left in the pipes, and report. A stray child may still be writing, so the reads are counted."""

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 CANCEL_GRACE = 2.0
 _YOUTH = 0.01  # Seconds for which a job's outputs go unwatched.
-_CHATTY = 32768  # A program that last printed this much is watched from its start, lest it wait on a full pipe.
+_CHATTY = 32768  # A program that gets, or last printed, this much is watched at once, lest it wait on a full pipe.
 _BURST = 16  # Spawns between two looks at everything else.
 _BUSY = 4  # With this many young jobs, a cell will be free sooner than a new one could be built.
 _HOLD = 0.005  # While jobs wait, results are gathered for this long, so that the worker gets them in batches.
@@ -186,7 +186,7 @@ class Server:
         if job.kill_at < self._due:
             self._due = job.kill_at
         self._running[job.number] = job
-        if self._chatty[job.program]:
+        if self._chatty[job.program] or job.input_size > _CHATTY:
             job.watch()
         else:
             self._young[job.number] = job
@@ -300,8 +300,10 @@ def main() -> None:
     server = Server(link, worker, programs, wants_lines)
     try:
         link.outbox.append((wire.READY, server.confine(home, label)))
-    except (Refused, Unconfinable, OSError) as error:
-        link.outbox.append((wire.MISCONFIGURED if isinstance(error, Refused) else wire.UNCONFINABLE, str(error)))
+    except (Refused, ValueError, Unconfinable, OSError) as error:
+        link.outbox.append(
+            (wire.UNCONFINABLE if isinstance(error, Unconfinable | OSError) else wire.MISCONFIGURED, str(error))
+        )
         link.flush()
         return
     gc.freeze()

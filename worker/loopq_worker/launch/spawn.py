@@ -1,12 +1,49 @@
 """Starts one program: no shell, only PATH, default signals, a process group of its own."""
 
+import ctypes
 import errno
 import os
 import resource
 import signal
 from collections.abc import Sequence
+from functools import lru_cache
 
-_SIGNALS = tuple(int(number) for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP})
+from loopq_worker.launch.host import libc
+
+_NEW_GROUP, _DEFAULT_SIGNALS, _SET_MASK = 2, 4, 8
+_Opaque = ctypes.c_long * 64  # Room for any libc's spawn attributes, file actions or signal set.
+
+# `os.posix_spawn` builds these anew for each call, and cannot reset the two signals that glibc leaves ignored.
+_ATTRIBUTES = _Opaque()
+libc.posix_spawnattr_init(_ATTRIBUTES)
+libc.posix_spawnattr_setflags(_ATTRIBUTES, _NEW_GROUP | _DEFAULT_SIGNALS | _SET_MASK)
+libc.posix_spawnattr_setsigdefault(_ATTRIBUTES, _Opaque(~(1 << signal.SIGKILL - 1 | 1 << signal.SIGSTOP - 1)))
+libc.posix_spawnattr_setsigmask(_ATTRIBUTES, _Opaque())
+
+
+class _Redirections:
+    def __init__(self, *sources: int) -> None:
+        self._as_parameter_ = _Opaque()
+        libc.posix_spawn_file_actions_init(self)
+        for target, source in enumerate(sources):
+            libc.posix_spawn_file_actions_adddup2(self, source, target)
+
+    def __del__(self) -> None:
+        libc.posix_spawn_file_actions_destroy(self)
+
+
+_redirections = lru_cache(256)(_Redirections)  # The same few descriptor numbers come round again and again.
+
+
+def _strings(words: Sequence[str]) -> "ctypes.Array[ctypes.c_char_p]":
+    return (ctypes.c_char_p * (len(words) + 1))(*map(os.fsencode, words))
+
+
+def limit_memory(megabytes: int) -> None:
+    """Limit the memory that is really writable. Runtimes such as node reserve far more address space than they use."""
+    hard = resource.getrlimit(resource.RLIMIT_DATA)[1]
+    limit = megabytes << 20 if hard == resource.RLIM_INFINITY else min(megabytes << 20, hard)
+    resource.setrlimit(resource.RLIMIT_DATA, (limit, limit))
 
 
 class Spawner:
@@ -14,41 +51,46 @@ class Spawner:
         self.argv = argv
         self.folder = folder
         self.memory_mb = memory_mb
-        self._environment = {"PATH": os.environ["PATH"]}
+        self._path = os.environ["PATH"]
+        self._has_nul = any("\0" in word for word in argv)
+        self._argv = _strings(argv)
+        self._environment = _strings([f"PATH={self._path}"])
+        self._pid = (ctypes.c_int * 1)()
         if memory_mb is not None:
             import subprocess  # noqa: F401 - now, because a cell cannot read the launcher's library once it is confined.
 
     def spawn(self, stdin: int, stdout: int, stderr: int) -> int:
+        if self._has_nul:
+            raise ValueError("its argv holds a null byte")
         os.chdir(self.folder)
         if self.memory_mb is not None:
-            return self._spawn_limited(stdin, stdout, stderr, self.memory_mb << 20)
-        dup = os.POSIX_SPAWN_DUP2
-        return os.posix_spawnp(
-            self.argv[0],
-            list(self.argv),
-            self._environment,
-            file_actions=((dup, stdin, 0), (dup, stdout, 1), (dup, stderr, 2)),
-            setpgroup=0,
-            setsigdef=_SIGNALS,
-            setsigmask=(),
-        )
+            return self._spawn_limited(stdin, stdout, stderr, self.memory_mb)
+        redirections = _redirections(stdin, stdout, stderr)
+        if error := libc.posix_spawnp(
+            self._pid, self._argv[0], redirections, _ATTRIBUTES, self._argv, self._environment
+        ):
+            raise OSError(error, os.strerror(error))
+        return int(self._pid[0])
 
-    def _spawn_limited(self, stdin: int, stdout: int, stderr: int, limit: int) -> int:
+    def _spawn_limited(self, stdin: int, stdout: int, stderr: int, memory_mb: int) -> int:
         import subprocess
 
         def prepare() -> None:
             signal.pthread_sigmask(signal.SIG_SETMASK, ())
-            resource.setrlimit(resource.RLIMIT_DATA, (limit, limit))
+            limit_memory(memory_mb)
 
-        child = subprocess.Popen(
-            self.argv,
-            stdin=stdin,
-            stdout=stdout,
-            stderr=stderr,
-            env=self._environment,
-            process_group=0,
-            preexec_fn=prepare,
-        )
+        try:
+            child = subprocess.Popen(
+                self.argv,
+                stdin=stdin,
+                stdout=stdout,
+                stderr=stderr,
+                env={"PATH": self._path},
+                process_group=0,
+                preexec_fn=prepare,
+            )
+        except subprocess.SubprocessError:
+            raise ValueError(f"this host cannot limit it to memory_mb = {memory_mb}") from None
         child.returncode = 0  # The caller reaps it, not Popen's finalizer.
         return child.pid
 
@@ -62,10 +104,12 @@ class Spawner:
             reason = f"cannot enter its folder {self.folder}: {reason}"
         elif error.errno == errno.ENOEXEC:
             reason = "it is not a program for this machine; a script needs a first line such as #!/bin/sh"
-        elif error.errno == errno.EACCES:
-            reason = f"{reason}; is it an executable file (chmod +x)?"
-        elif error.errno == errno.ENOENT and "/" not in program:
-            reason = "it is not on PATH, or its interpreter is missing"
-        elif error.errno == errno.ENOENT and os.path.exists(os.path.join(self.folder, program)):
-            reason = "the interpreter that it names is missing; check its #! line, which must not end in CRLF"
+        elif error.errno in (errno.ENOENT, errno.EACCES):
+            places = [self.folder] if "/" in program else self._path.split(":")
+            if not any(os.path.exists(os.path.join(place, program)) for place in places):
+                reason = reason if "/" in program else "it is not on PATH"
+            elif error.errno == errno.EACCES:
+                reason = f"{reason}; is it an executable file (chmod +x)?"
+            else:
+                reason = "the interpreter that it names is missing; check its #! line, which must not end in CRLF"
         return f"cannot start {program!r}: {reason}"

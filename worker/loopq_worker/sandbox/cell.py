@@ -13,12 +13,13 @@ import struct
 
 from loopq_worker.launch.groups import signal_group
 from loopq_worker.launch.host import Tripwire
-from loopq_worker.launch.spawn import Spawner
+from loopq_worker.launch.spawn import Spawner, limit_memory
 from loopq_worker.sandbox import kernel, landlock, mounts, seccomp
 from loopq_worker.sandbox.survey import View
 
 PIPES = struct.Struct("3i")
 LONGEST_REPLY = 16384
+_HEADROOM = 16 << 20
 _ANCILLARY = socket.CMSG_SPACE(PIPES.size)
 
 
@@ -27,17 +28,19 @@ def reply(channel: socket.socket, code: int | None, problem: str, reusable: bool
     channel.send(marshal.dumps((code, problem[: LONGEST_REPLY // 8], reusable)))
 
 
-def confine(view: View, memory_mb: int | None, namespaces: bool, keeper: socket.socket) -> list[mounts.Scratch]:
+def confine(view: View, spawner: Spawner, namespaces: bool, keeper: socket.socket) -> list[mounts.Scratch]:
     os.setsid()
     ruleset = landlock.Ruleset(ports=None if view.network is True else view.network or ())
     for path, (rights, _) in view.entries.items():
         if rights > 0:
             ruleset.allow(path, rights)
-    scratch = mounts.arrange(view, memory_mb) if namespaces else []
+    scratch = mounts.arrange(view, spawner.memory_mb) if namespaces else []
     for each in scratch:
         ruleset.allow(each.path, landlock.WRITE)
     # The host's /proc would show every command line, and the worker's may hold a password.
     ruleset.allow("/proc", landlock.READ if namespaces else landlock.LIST)
+    spawner.folder = view.folder
+    _adopt_memory_limit(spawner)
     kernel.drop_privileges()
     kernel.prctl(kernel.PR_SET_DUMPABLE, 0)  # Its memory is a copy of the launcher's, with other jobs' arguments.
     kernel.prctl(kernel.PR_SET_CHILD_SUBREAPER, 1)
@@ -49,6 +52,16 @@ def confine(view: View, memory_mb: int | None, namespaces: bool, keeper: socket.
         os.close(listener)
     keeper.close()
     return scratch
+
+
+def _adopt_memory_limit(spawner: Spawner) -> None:
+    """If the cell fits within its program's limit, the program can inherit it, which saves a slow fork."""
+    if spawner.memory_mb is not None:
+        with open("/proc/self/statm", "rb") as sizes:
+            used = int(sizes.read().split()[5]) * os.sysconf("SC_PAGE_SIZE")
+        if used + _HEADROOM < spawner.memory_mb << 20:
+            limit_memory(spawner.memory_mb)
+            spawner.memory_mb = None
 
 
 def serve(channel: socket.socket, spawner: Spawner, scratch: list[mounts.Scratch]) -> None:

@@ -16,7 +16,7 @@ _RULES = (
     (r"MemoryError|out of memory|cannot allocate|bad_alloc|memory exhausted|allocation failed|ENOMEM", _MEMORY),
     (r"can't start new thread", _MEMORY),
     (r"(could not|couldn't|unable to) (resolve|connect)|failed to connect|name resolution|getaddrinfo", _NETWORK),
-    (r"EAI_AGAIN|urlopen error|new connection|socket\.py.*\n(.*\n){1,3}PermissionError", _NETWORK),
+    (r"gaierror|EAI_AGAIN|urlopen error|new connection|socket\.py.*\n(.*\n){1,3}PermissionError", _NETWORK),
     (rf"\b(socket|connect|listen|bind|dial)\b:? (.* )?{_DENIED}", _NETWORK),
     (rf"no usable temporary directory|mktemp: .*{_DENIED}", _TEMPORARY),
     (r"read-only file system|EROFS", _WRITE),

@@ -13,7 +13,9 @@ _RUNNER = re.compile(
 )
 _INLINE_SHELL = re.compile(r"-[a-z]*c")
 _INLINE = re.compile(r"-[A-Za-z]{0,2}[ceEp]|--eval")
-_PARTS = ("lib", "lib64", "libexec", "include", "share", "ssl", "conf", "Cellar", "conda-meta", "pyvenv.cfg")
+_PARTS = ("lib", "lib64", "libexec", "include", "share", "Cellar", "pyvenv.cfg")
+# Elsewhere these names may hold an application's secrets, so they count only beside the mark of conda or of a JDK.
+_MARKED_PARTS = {"conda-meta": ("conda-meta", "etc", "ssl"), "lib/jvm.cfg": ("conf",)}
 _DEEPEST_SHEBANG = 4
 
 
@@ -64,7 +66,8 @@ def is_environment(prefix: str) -> bool:
 
 def parts(prefix: str) -> list[str]:
     """What an installation keeps beside its `bin`. Never the whole prefix, where tools keep their credentials."""
-    return [f"{prefix}/{part}" for part in (*_PARTS, *(["etc"] if os.path.exists(f"{prefix}/conda-meta") else []))]
+    marked = [part for mark, more in _MARKED_PARTS.items() if os.path.exists(f"{prefix}/{mark}") for part in more]
+    return [f"{prefix}/{part}" for part in (*_PARTS, *marked)]
 
 
 def base_directory(prefix: str) -> str | None:

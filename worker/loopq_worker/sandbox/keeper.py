@@ -70,9 +70,7 @@ def _keep(launcher: int, channel: socket.socket, view: View, spawner: Spawner, n
     ours, theirs = socket.socketpair()
     if not (child := os.fork()):
         os.dup2(0, 1)  # The worker takes the end of the launcher's stdout to mean that every keeper has finished.
-        _exit_after(
-            channel, lambda: cell.serve(channel, spawner, cell.confine(view, spawner.memory_mb, namespaces, theirs))
-        )
+        _exit_after(channel, lambda: cell.serve(channel, spawner, cell.confine(view, spawner, namespaces, theirs)))
     try:
         channel.close()
         theirs.close()

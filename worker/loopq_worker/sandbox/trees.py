@@ -14,7 +14,7 @@ from collections.abc import Collection
 from loopq_worker.launch.refusals import Refused
 from loopq_worker.sandbox.kernel import call
 from loopq_worker.sandbox.landlock import LIST, READ
-from loopq_worker.sandbox.paths import names_in
+from loopq_worker.sandbox.paths import beneath_any, names_in, parents
 
 LINK, SECRET = -1, 0
 Entries = dict[str, tuple[int, int]]
@@ -34,6 +34,8 @@ _GENERATED = ("node_modules", "__pycache__")
 
 _ATTRIB, _MOVED_FROM, _MOVED_TO, _CREATE, _DELETE = 0x4, 0x40, 0x80, 0x100, 0x200
 _IGNORED, _MASK_ADD, _IS_DIRECTORY = 0x8000, 0x20000000, 0x40000000
+# What makes a scan stale in a watched directory: any change; a new secret or subdirectory; only a new secret.
+_BY_FILE, _WHOLE, _UNSEARCHED = range(3)
 _EVENT = struct.Struct("iIII")
 
 
@@ -43,13 +45,13 @@ class Trees:
     def __init__(self) -> None:
         self._fd = _inotify("inotify_init1", os.O_NONBLOCK | os.O_CLOEXEC)
         self._scans: dict[str, Entries] = {}
-        self._watches: dict[int, dict[str, bool]] = {}  # For each root that has the directory: is it allowed whole?
+        self._watches: dict[int, dict[str, int]] = {}  # How each root that has the directory allows it.
 
     def entries(self, root: str, hidden: Collection[str], written: Collection[str]) -> Entries:
         if root not in self._scans:
             scan = _Scan(self._fd, root, hidden, written)
-            for watch, whole in scan.watches:
-                self._watches.setdefault(watch, {})[root] = whole
+            for watch, manner in scan.watches:
+                self._watches.setdefault(watch, {})[root] = manner
             self._scans[root] = scan.entries
         return self._scans[root]
 
@@ -73,9 +75,11 @@ class Trees:
     def _note(self, watch: int, mask: int, name: str) -> None:
         if watch < 0:  # Events were lost.
             self.forget()
-        may_add_secret = mask & (_CREATE | _MOVED_TO) and (mask & _IS_DIRECTORY or _SECRET.fullmatch(name))
-        for root, whole in self._watches.get(watch, {}).items():
-            if may_add_secret or not whole:
+        gravity = _BY_FILE
+        if mask & (_CREATE | _MOVED_TO):
+            gravity = _UNSEARCHED if _SECRET.fullmatch(name) else _WHOLE if mask & _IS_DIRECTORY else _BY_FILE
+        for root, manner in self._watches.get(watch, {}).items():
+            if gravity >= manner:
                 self._scans.pop(root, None)
         if mask & _IGNORED:
             self._watches.pop(watch, None)
@@ -91,19 +95,21 @@ class _Scan:
         self._hidden = hidden
         self._written = written
         self._seen = 0
-        self._aliased: list[str] = []
-        self.watches: list[tuple[int, bool]] = []
+        self._aliased: set[str] = set()  # What links with the names of secrets point to.
+        self.watches: list[tuple[int, int]] = []
         try:
             self.entries = self._directory(root, 0)[0]
         except RecursionError:
             raise Refused(f"{root} is nested too deeply to be searched for secrets") from None
-        for target in self._aliased:
-            self.entries.update({path: (SECRET, 0) for path in self.entries if f"{path}/".startswith(f"{target}/")})
+        if aliased := self._aliased - {root, *parents(root)}:
+            self.entries |= {
+                path: (SECRET, 0) for path in self.entries if path in aliased or beneath_any(path, aliased)
+            }
 
     def _directory(self, directory: str, inode: int) -> tuple[Entries, bool]:
         """Its entries, and whether it is free of secrets."""
         first_watch, first_seen = len(self.watches), self._seen
-        self._watch(directory, False)
+        self._watch(directory, _BY_FILE)
         entries: Entries = {directory: (LIST, inode)}
         clean = not any(path.startswith(f"{directory}/") for path in self._hidden)
         for name in names_in(directory):
@@ -120,8 +126,8 @@ class _Scan:
                 continue
             if self._is_secret(path, name, status.st_mode):
                 entries[path], clean = (SECRET, 0), False
-                if stat.S_ISLNK(status.st_mode) and (target := os.path.realpath(path)) != self._root:
-                    self._aliased.append(target)
+                if stat.S_ISLNK(status.st_mode) and not beneath_any(path, self._written):
+                    self._aliased.add(os.path.realpath(path))
             elif stat.S_ISLNK(status.st_mode):
                 entries[path] = LINK, status.st_ino
             elif stat.S_ISREG(status.st_mode) or (stat.S_ISDIR(status.st_mode) and self._is_opaque(path, name)):
@@ -131,7 +137,8 @@ class _Scan:
                 entries.update(inner)
                 clean &= inner_clean
         if clean and directory != self._root and (self._system or self._seen - first_seen > _LARGE):
-            self.watches[first_watch:] = [(watch, not self._system) for watch, _ in self.watches[first_watch:]]
+            if not self._system:
+                self.watches[first_watch:] = [(watch, max(how, _WHOLE)) for watch, how in self.watches[first_watch:]]
             return {directory: (READ, inode)}, True
         return entries, clean
 
@@ -149,14 +156,14 @@ class _Scan:
         if name in _GENERATED:
             return True
         if directory in self._written or os.path.exists(f"{directory}/pyvenv.cfg"):
-            self._watch(directory, True)
+            self._watch(directory, _UNSEARCHED)
             return not any(map(_SECRET.fullmatch, names_in(directory)))
         return False
 
-    def _watch(self, directory: str, whole: bool) -> None:
+    def _watch(self, directory: str, manner: int) -> None:
         mask = _CREATE | _DELETE | _MOVED_FROM | _MOVED_TO | _MASK_ADD | (_ATTRIB if self._system else 0)
         try:
-            self.watches.append((_inotify("inotify_add_watch", self._inotify, os.fsencode(directory), mask), whole))
+            self.watches.append((_inotify("inotify_add_watch", self._inotify, os.fsencode(directory), mask), manner))
         except (PermissionError, FileNotFoundError):  # Then it cannot be listed either.
             return
 

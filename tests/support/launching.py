@@ -1,0 +1,176 @@
+"""A stand-in worker process that holds a real Launcher, so that tests can kill it, freeze it or change its host."""
+
+import asyncio
+import concurrent.futures.thread  # Loaded now, while the worker can still read its own installation
+import errno
+import fcntl
+import math
+import os
+import resource
+import socket
+import struct
+import subprocess
+import sys
+import time
+from collections import defaultdict
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+from loopq.errors import LoopqError
+from loopq_worker.launch import Launcher
+from loopq_worker.sandbox import kernel
+
+NOBODY = 65534
+SYSTEM_PYTHON = "/usr/bin/python3"
+PATIENCE = 30
+
+
+def until(condition):
+    deadline = time.monotonic() + PATIENCE
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.005)
+    return result
+
+
+def _processes():
+    for entry in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):
+            state, parent = (entry / "stat").read_text().rpartition(") ")[2].split()[:2]
+            if state not in "ZX":
+                yield int(entry.name), int(parent), entry
+
+
+def marked(mark):
+    """The live processes that have this word in their argv."""
+    found = []
+    for pid, _, entry in _processes():
+        with suppress(OSError):
+            if mark.encode() in (entry / "cmdline").read_bytes().split(b"\0"):
+                found.append(pid)
+    return found
+
+
+def children(pid):
+    return [child for child, parent, _ in _processes() if parent == pid]
+
+
+class Worker:
+    """Lease 1 never runs out.
+
+    `host` may hold `user`, `forbid` (calls that fail), `descriptors`, `environment`, and `stand_ins`: files that take
+    the place of system files, for a worker that then also has a network of its own with nothing but loopback.
+    """
+
+    def __init__(self, programs, **host):
+        ours, theirs = socket.socketpair()
+        with theirs:
+            self.process = subprocess.Popen(
+                [sys.executable, __file__, str(theirs.fileno())],
+                pass_fds=[theirs.fileno()],
+                env=os.environ | host.get("environment", {}),
+                start_new_session=True,
+            )
+        self._connection = Connection(ours.detach())
+        self._connection.send((programs, host))
+        self._jobs = 0
+        self._ended = {}
+        self.lines = defaultdict(list)
+        greeting = self._receive()
+        if isinstance(greeting, LoopqError):
+            self.close()
+            raise greeting
+        self.launcher, self.labels = greeting
+
+    def call(self, *calls):
+        """Make these calls, each a method's name and its arguments, in one iteration of the worker's event loop."""
+        self._connection.send(calls)
+
+    def start(self, program=0, stdin=b"", lease=1):
+        self._jobs += 1
+        self.call(("run", self._jobs, program, lease, stdin))
+        return self._jobs
+
+    def run(self, program=0, stdin=b"", lease=1):
+        return self.wait(self.start(program, stdin, lease))
+
+    def wait(self, job):
+        while job not in self._ended:
+            self._hear()
+        return self._ended[job]
+
+    def first_line(self, job):
+        while not self.lines[job]:
+            assert job not in self._ended, self._ended[job]
+            self._hear()
+        return self.lines[job][0]
+
+    def close(self):
+        self._connection.close()
+        self.process.wait(PATIENCE)
+
+    def _receive(self):
+        assert self._connection.poll(PATIENCE), "the launcher said nothing"
+        return self._connection.recv()
+
+    def _hear(self):
+        job, event = self._receive()
+        assert job not in self._ended, "nothing may follow a job's end"
+        if isinstance(event, list):
+            self.lines[job] += event
+        else:
+            self._ended[job] = event
+
+
+def _become(host):
+    if host.get("stand_ins"):
+        kernel.call("unshare", 0x40020000)
+        kernel.call("mount", None, b"/", None, 0x44000, None)  # Private, so that nothing below reaches the host.
+        for target, source in host["stand_ins"].items():
+            kernel.call("mount", bytes(source), target.encode(), None, 0x1000, None)
+        with socket.socket() as any_socket:
+            fcntl.ioctl(any_socket, 0x8914, struct.pack("16sh22x", b"lo", 1))
+    if host.get("forbid"):
+        from loopq_worker.sandbox import seccomp, syscalls
+
+        syscalls._NUMBERS["landlock_create_ruleset"] = (444, 444)
+        kernel.prctl(38, 1)
+        seccomp.install([(name, seccomp.ERROR | errno.EPERM, ()) for name in host["forbid"]])
+    if host.get("descriptors"):
+        resource.setrlimit(resource.RLIMIT_NOFILE, host["descriptors"])
+    if host.get("user"):
+        sys.executable = SYSTEM_PYTHON
+        os.setgroups([])
+        os.setgid(host["user"])
+        os.setuid(host["user"])
+
+
+async def _serve(connection):
+    programs, host = connection.recv()
+    _become(host)
+    loop = asyncio.get_running_loop()
+    sender = concurrent.futures.ThreadPoolExecutor(1)
+
+    def tell(*event):
+        sender.submit(connection.send, event)
+
+    launcher = Launcher(programs, lambda batch: [tell(each.job, each) for each in batch], tell)
+    try:
+        await launcher.start()
+    except LoopqError as error:
+        return connection.send(error)
+    launcher.renew(1, math.inf)
+    tell(launcher.pid, [launcher.confinement(number) for number in range(len(programs))])
+    loop.add_signal_handler(2, lambda: None)
+    with suppress(EOFError, ConnectionError):
+        while True:
+            for name, *arguments in await asyncio.to_thread(connection.recv):
+                if asyncio.iscoroutine(result := getattr(launcher, name)(*arguments)):
+                    await result
+    return await launcher.close()
+
+
+if __name__ == "__main__":
+    sys.path.pop(0)
+    asyncio.run(_serve(Connection(int(sys.argv[1]))))
