@@ -108,3 +108,14 @@ def test_a_frozen_launchers_programs_die_soon_after_their_lease(site):
         os.kill(pid, signal.SIGSTOP)
     assert worker.wait(job).how == "vanished"
     assert not marked(site.mark)
+
+
+def test_a_programs_group_dies_with_the_launchers_child_that_holds_it(site):
+    worker = site.worker()
+    job = worker.start(stdin=f"sleep {site.mark} & wait".encode())
+    until(lambda: marked(site.mark))
+    (holder,) = children(worker.launcher)
+    os.kill(holder, signal.SIGKILL)
+    ended = worker.wait(job)
+    assert (ended.how, ended.code) == ("signal", signal.SIGKILL)
+    until(lambda: not marked(site.mark))
