@@ -148,6 +148,11 @@ class BaseProducer(Bound[R]):
         return queries.wait(self._store, ids.parse_id(command_id, "command"), _session_id(session), timeout)
 
     @operation
+    def command(self, command_id: Name, *, session: Name | None = None) -> Flow[Command]:
+        """A command as it was admitted, for as long as its bytes are kept."""
+        return (yield from queries.command(self._store, (yield from self._find(command_id, session))))
+
+    @operation
     def status(self) -> Flow[Status]:
         """Counts and workers. It costs the same at any backlog."""
         return queries.status(self._store)

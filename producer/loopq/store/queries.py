@@ -8,8 +8,8 @@ from uuid import UUID
 
 import msgspec
 
-from loopq.commands import ToolUseBlock, UserInput, unmarshal_command
-from loopq.errors import AmbiguousIdError, LoopqError, NotFoundError, WaitTimeoutError
+from loopq.commands import Command, CommandError, ToolUseBlock, unmarshal_command
+from loopq.errors import AmbiguousIdError, NotFoundError, WaitTimeoutError
 from loopq.records import UNFINISHED, Gate, Grant, LoopInfo, Outcome, ProtocolStatus, Status, Step, WorkerInfo
 from loopq.store import scripts
 from loopq.store.client import Store, pack
@@ -58,10 +58,12 @@ def find_command(store: Store, id: UUID, session: UUID | None, **listen: Any) ->
     return view
 
 
-def payload(store: Store, view: View) -> Flow[bytes]:
+def command(store: Store, view: View) -> Flow[Command]:
     partition, request = store.partition_of(UUID(view["session"])), pack(view["ref"])
     reply = yield from store.retry(lambda: store.script(partition, scripts.load("payload"), request, False))
-    return bytes(reply[3])
+    if not reply[3]:
+        raise NotFoundError(f"the bytes of command {view['id']} are no longer kept")
+    return unmarshal_command(reply[3])
 
 
 def summary(view: View) -> Outcome:
@@ -115,12 +117,10 @@ def outcome(store: Store, view: View) -> Flow[Outcome]:
 
 
 def _planned(store: Store, view: View) -> Flow[list[str]]:
-    data = yield from payload(store, view)
     try:
-        command = unmarshal_command(data)
-    except LoopqError:
+        blocks = getattr((yield from command(store, view)), "blocks", [])
+    except (NotFoundError, CommandError):
         return []  # it has just expired, or was never valid
-    blocks = command.blocks if isinstance(command, UserInput) else []
     return [block.name for block in blocks if isinstance(block, ToolUseBlock)]
 
 

@@ -8,8 +8,8 @@ from msgspec import structs
 from redis.exceptions import RedisError
 
 from loopq import ids
-from loopq.commands import Cause, Compact, SubagentResult, UserInput, unmarshal_command
-from loopq.errors import InvalidRequestError, NotFoundError, StoreError
+from loopq.commands import Cause, Compact, SubagentResult, UserInput
+from loopq.errors import InvalidRequestError, StoreError
 from loopq.records import UNFINISHED, Outcome
 from loopq.requests import Request, Route, first_attempt, routed_request
 from loopq.store import queries
@@ -25,9 +25,7 @@ def resubmission(store: Store, view: View) -> Flow[Request]:
     old = queries.summary(view)
     if not old.done:
         raise InvalidRequestError(f"command {old.command_id} is still {old.status}; only an ended one is resubmitted")
-    if not (data := (yield from queries.payload(store, view))):
-        raise NotFoundError(f"the bytes of command {old.command_id} are no longer kept")
-    command = unmarshal_command(data)
+    command = yield from queries.command(store, view)
     if not isinstance(command, UserInput | SubagentResult | Compact):
         raise InvalidRequestError(f"command {old.command_id} is a control command; only inputs are resubmitted")
     cause = structs.replace(command.cause or Cause(), command_id=old.command_id, turn_id=first_attempt(command))

@@ -58,7 +58,7 @@ class _Tour:
         loop = self._producer.loop("order-1")
         self.scene("duplicate", "The same key again is a duplicate, and does not run")
         again = loop.submit("charge", key="charge")
-        self.say(f"duplicate={again.duplicate}; the program ran {self._runs(again.wait(PATIENCE))} time")
+        self.say(f"duplicate={again.duplicate}; it was started {self._runs(again.wait(PATIENCE))} time")
         self.scene("collision", "The same key with other arguments is a collision")
         try:
             loop.submit("charge", {"amount": 999}, key="charge")
@@ -71,7 +71,7 @@ class _Tour:
         charge, ship = loop.submit("charge", {"card": "expired"}), loop.submit("ship")
         self.outcome(refused := charge.wait(PATIENCE))
         self.outcome(ship.wait(PATIENCE))
-        self.say(f"the program ran {self._runs(refused)} time")
+        self.say(f"it was started {self._runs(refused)} time")
 
     def gate(self) -> None:
         self.scene("gate", "A refund waits at a gate for a person")
@@ -89,7 +89,8 @@ class _Tour:
         self.outcome(self._producer.submit(PROTOCOL, "snoop").wait(PATIENCE))
 
     def _runs(self, outcome: Outcome) -> int:
-        return sum(line.text.endswith(" started") for line in self._producer.logs(outcome.command_id))
+        events = self._producer.events("start", timeout=0)
+        return sum(event.type == "started" and event.command_id == outcome.command_id for event in events)
 
 
 def _can_sandbox(shell: Shell, bindings: Path) -> bool:

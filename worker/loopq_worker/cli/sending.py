@@ -82,7 +82,7 @@ def submit(
     job.arguments = read_arguments(arguments)
     if then:
         steps = [JobStep(job.action, job.arguments), *(JobStep(name, read_arguments(text)) for name, text in then)]
-        job = Job(**{**msgspec.structs.asdict(job), "action": None, "arguments": None, "steps": steps})
+        job = msgspec.structs.replace(job, action=None, arguments=None, steps=steps)
     return finish(shell, shell.producer.send(job.request()), wait, timeout)
 
 

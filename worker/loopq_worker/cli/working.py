@@ -2,6 +2,7 @@
 
 import asyncio
 import shlex
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -9,14 +10,14 @@ import click
 
 from loopq.store import endpoint
 from loopq_worker import config
-from loopq_worker.cli.shell import Shell, options, print_table, verb
+from loopq_worker.cli.shell import F, Shell, options, print_table, verb
 from loopq_worker.runtime import logs
 from loopq_worker.runtime.options import DEFAULT_CONCURRENCY, DEFAULT_LEASE, Options, default_processes
 from loopq_worker.runtime.programs import check_confinement
 from loopq_worker.runtime.supervisor import OPT_INS, Supervisor
 
 
-def folder_options(**bindings: Any) -> Any:
+def folder_options(**bindings: Any) -> Callable[[F], F]:
     path = click.Path(path_type=Path)
     return options(
         click.option("--action-bindings", "bindings_files", type=path, multiple=True, metavar="FILE", **bindings),
@@ -27,7 +28,7 @@ def folder_options(**bindings: Any) -> Any:
     )
 
 
-config_options = options(
+config_options: Callable[[Callable[..., None]], Callable[..., None]] = options(
     folder_options(required=True, help="A bindings file. May repeat."),
     click.option("--grant", multiple=True, metavar="CAP", help="Allow a capability without asking. May repeat."),
     click.option("--deny", multiple=True, metavar="CAP", help="Forbid a capability, whoever approves. May repeat."),

@@ -1,6 +1,5 @@
 # An action reads its arguments as JSON on stdin, and prints one JSON object.
 arguments=$(cat)
-echo "$1 started" >&2
 sleep 0.1
 case "$1 $arguments" in
   charge*expired*) echo "the card has expired" >&2; exit 1 ;;

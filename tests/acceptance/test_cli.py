@@ -1,0 +1,145 @@
+import json
+import subprocess
+import sys
+import tempfile
+import uuid
+from pathlib import Path
+
+import pytest
+
+from loopq import __version__
+from tests.support.servers import free_port
+from tests.support.site import PROTOCOL
+from tests.support.waiting import until
+
+
+def test_version_and_help(site):
+    assert site.cli("--version").stdout == f"loopq {__version__}\n"
+    assert "resubmit" in site.cli("--help").stdout
+    site.cli("submit", code=2)
+
+
+def test_submit_waits_and_its_exit_code_follows_the_outcome(site):
+    site.worker()
+    assert site.json("submit", PROTOCOL, "cat", "-", "--wait", stdin='\ufeff{"a": 1}\r\n')[0]["report"] == {"a": 1}
+    shown = site.cli(
+        "submit", PROTOCOL, "act", json.dumps({"exit": 1, "stderr": "\x1b[31mred"}), "--wait", code=1
+    ).stdout
+    assert "refused (exit)" in shown and "\x1b" not in shown
+    (turn,) = site.json("submit", PROTOCOL, "cat", "--then", "cat", '{"n": 2}', "--loop", "l", "--wait")
+    assert site.json("result", turn["command_id"]) == [turn]
+    assert (len(turn["steps"]), turn["report"]) == (2, {"n": 2})
+    assert site.json("status")[0]["finished"] == 3
+    assert [(each["loop"], each["state"]) for each in site.json("loops")] == [("l", "idle")]
+    assert "2 performed" in site.cli("status").stdout
+
+
+def test_a_key_is_a_duplicate_across_interfaces(site):
+    receipt = site.loop().submit("cat", {"a": 1.5, "b": "é<"}, key="k")
+    done = site.cli("submit", PROTOCOL, "cat", '{"b": "\\u00e9<", "a": 1.50}', "--loop", "main", "--key", "k")
+    assert done.stdout.split() == ["duplicate", str(receipt.command_id)]
+    assert "no worker serves test@1" in done.stderr
+    assert "Collision" in site.cli("submit", PROTOCOL, "cat", "--loop", "main", "--key", "k", code=1).stderr
+
+
+def test_a_file_is_sent_whole_or_not_at_all(site, tmp_path):
+    file, good = tmp_path / "jobs.jsonl", '\ufeff{"arguments": 1, "key": "a"}\r\n\r\n{"action": "act", "loop": "l"}\r\n'
+    file.write_text(good + '{"argument": 1}\n{oops\n')
+    errors = site.cli("submit", PROTOCOL, "cat", "--file", file, code=1).stderr
+    assert "line 4" in errors and "line 5" in errors and "nothing was sent" in errors
+    assert site.producer.status().queued == 0
+    file.write_text(good)
+    assert [each["line"] for each in site.json("submit", PROTOCOL, "cat", "--file", file)] == [1, 3]
+    assert "1 admitted, 1 duplicate" in site.cli("submit", PROTOCOL, "cat", "--file", file).stdout
+
+
+def test_send_takes_one_pretty_command_or_one_on_each_line(site):
+    def command(kind):
+        return {"type": kind, "v": 1, "command_id": str(uuid.uuid4())}
+
+    route = ("send", "-", "--loop", "main", "--protocol", PROTOCOL)
+    assert len(site.json(*route, stdin=json.dumps(command("UserInput"), indent=2))) == 1
+    lines = "\n".join(json.dumps(command(kind)) for kind in ("UserInput", "Shutdown"))
+    assert [each["status"] for each in site.json(*route, "--wait", stdin=lines, code=1)] == ["cancelled", "applied"]
+    assert "CommandID must be set" in site.cli(*route, stdin='{"type": "Interrupt", "v": 1}', code=1).stderr
+
+
+def test_no_server_is_one_line_with_no_password(site):
+    error = site.cli("status", "--url", f"redis://:hunter2@127.0.0.1:{free_port()}", code=4).stderr
+    assert error.count("\n") == 1 and "hunter2" not in error
+
+
+def test_gates_and_controls(site):
+    site.worker()
+    turn = site.loop().submit("gated", {"run": "a && b"})
+    gate = site.gate(site.loop())
+    assert f"{gate.gate_id}  main  gated   prod" in (shown := site.cli("gates").stdout) and '{"run":"a && b"}' in shown
+    site.cli("approve", gate.gate_id, "--always", "--by", "ada")
+    site.cli("deny", gate.gate_id, code=1)
+    assert turn.wait(30).steps[0].decided_by == site.json("grants")[0]["by"] == "ada"
+    site.cli("revoke", "prod", "--loop", "main")
+    turn = site.loop().submit("gated")
+    site.gate(site.loop())
+    site.cli("deny", "--loop", "main")
+    site.cli("cancel", site.blocker(site.loop()).command_id)
+    assert [each["command_id"] for each in site.json("resubmit", "--status", "rejected", "--dry-run")] == [
+        str(turn.command_id)
+    ]
+    assert site.loop().info().backlog == 0
+    assert site.json("resubmit", "--status", "rejected")[0]["resubmits"] == str(turn.command_id)
+    site.cli("purge", "--loop", "main", code=1)
+    site.cli("interrupt", "--loop", "main"), site.cli("shutdown", "--loop", "main")
+    assert site.json("watch", "--loop", "main", "--after", "start", "--timeout", "0")[-1]["action"] == "Shutdown"
+    assert site.json("purge", "--idle-for", "1h") == [{"deleted_loops": 0}]
+    assert site.json("purge", "--loop", "main") == [{"deleted_loops": 1}]
+
+
+def test_check_needs_no_store_and_names_a_defect(site):
+    flags = ("check", "--action-bindings", site.bindings, "--unconfined-bindings", "--url", "nonsense")
+    done = site.cli(*flags)
+    assert "prod (asks)" in done.stdout and "no-such-program" in done.stderr
+    site.bindings.write_text('{"protocol": "test@1", "bindings": [], "timeout": 1}')
+    assert "timeout" in site.cli(*flags, code=1).stderr
+
+
+@pytest.fixture
+def state():
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        yield Path(folder)
+
+
+def test_the_last_worker_stops_the_embedded_server_and_its_data_stays(site, state):
+    site.env |= {"LOOPQ_URL": "", "LOOPQ_STATE_DIR": str(state)}
+    assert "start `loopq worker`" in site.cli("status", code=4).stderr
+    first, second = [each.ready() for each in [site.worker(wait=False), site.worker(wait=False)]]
+    assert (state / "server").stat().st_mode & 0o077 == 0
+    first.stop()
+    site.cli("submit", PROTOCOL, "gated", "--loop", "main")
+    until(lambda: site.json("gates"))
+    second.stop()
+    site.cli("status", code=4)
+    third = site.worker()
+    site.cli("approve", "--loop", "main")
+    site.cli("submit", PROTOCOL, "cat", "--loop", "main", "--timeout", "20")
+    third.stop()
+
+
+def test_the_demo_shows_each_promise(site):
+    scenes = {}
+    for line in site.json("demo"):
+        scenes.setdefault(line["scene"], []).append(line)
+    assert [each["outcome"]["action"] for each in scenes["order"] if "order-2" in each["text"]] == [
+        "charge",
+        "pack",
+        "ship",
+    ]
+    assert "duplicate=True; it was started 1 time" in scenes["duplicate"][0]["text"]
+    assert "IdempotencyCollisionError" in scenes["collision"][0]["text"]
+    assert [each["outcome"]["reason"] for each in scenes["refusal"][:2]] == ["exit", "blocked"]
+    assert scenes["gate"][-1]["outcome"]["status"] == "performed"
+    assert all(each["outcome"]["status"] == "refused" for each in scenes.get("sandbox", []))
+
+
+def test_importing_the_package_or_the_decorator_does_not_import_redis():
+    code = "import sys; from loopq import action, Context; sys.exit('redis' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0

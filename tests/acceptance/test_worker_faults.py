@@ -1,0 +1,143 @@
+"""Workers that die, freeze or have the wrong time."""
+
+import signal
+import sys
+import time
+
+import pytest
+
+from tests.support.site import BINDINGS, DOCUMENT
+from tests.support.waiting import alive, descendants, until
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="finds a worker's processes in /proc")
+LEASE = ("--lease", 2)
+
+
+def test_an_action_that_lasts_five_leases_runs_once(site):
+    site.worker(*LEASE), site.worker(*LEASE)
+    assert site.run("act", {"tag": "long", "sleep": 10}).ok
+    assert site.starts() == ["long"]
+
+
+@pytest.mark.parametrize("victim", ["process", "supervisor", "launcher", "tree"])
+def test_a_killed_workers_programs_die_and_their_loops_go_on(site, victim):
+    # With a lease of ten minutes, only recovery that does not wait for it can pass.
+    worker = site.worker("--lease", 2 if victim == "tree" else 600)
+    running, behind = site.blocker(site.loop()), site.loop().submit("act", {"tag": "behind"})
+    parked = site.loop("parked").submit("gated")
+    site.gate(site.loop("parked"))
+    (child,) = worker.children()
+    launcher = descendants(child)[0]
+    pids = {"process": [child], "supervisor": [worker.process.pid], "launcher": [launcher]}
+    worker.signal(signal.SIGKILL, pids.get(victim, [launcher, child, worker.process.pid]))
+    until(lambda: not alive(site.started("blocker")))
+    if victim in ("supervisor", "tree"):
+        site.worker(*LEASE)
+
+    lost = running.wait(30)
+    assert (lost.status, lost.effect_possible, [step.status for step in lost.steps]) == ("lost", True, ["lost"])
+    assert behind.wait(30).ok
+    assert site.starts() == ["blocker", "behind"]
+    assert site.producer.outcome(parked.command_id).status == "waiting"
+
+
+def test_a_lost_turn_keeps_the_steps_that_it_finished(site):
+    worker = site.worker()
+    turn = site.loop().run([("cat", {"n": 1}), ("act", {"tag": "b", "until": "go"}), ("cat", {})])
+    site.started("b")
+    worker.signal(signal.SIGKILL, worker.children())
+    steps = turn.wait(30).steps
+    assert [(step.status, step.report) for step in steps] == [
+        ("performed", {"n": 1}),
+        ("lost", None),
+        ("skipped", None),
+    ]
+
+
+@pytest.mark.parametrize("launcher_too", [False, True])
+def test_a_frozen_workers_action_is_dead_before_its_successor_starts(site, launcher_too):
+    frozen = site.worker(*LEASE)
+    running, behind = site.blocker(site.loop()), site.loop().submit("act", {"tag": "behind"})
+    (child,) = frozen.children()
+    pids = [child, *descendants(child)[:launcher_too]]
+    frozen.signal(signal.SIGSTOP, pids)
+    other = site.worker(*LEASE)
+    site.started("behind")
+    assert not alive(site.started("blocker"))
+    verdict = running.wait(0)
+
+    frozen.signal(signal.SIGCONT, pids)
+    until(lambda: frozen.records("lease_lost"))
+    other.stop()
+    assert site.run("cat").ok and behind.wait(30).ok
+    assert (verdict.status, running.wait(0), site.starts()) == ("lost", verdict, ["blocker", "behind"])
+
+
+def test_a_worker_frozen_before_a_spawn_does_not_make_it_late(site):
+    frozen = site.worker(*LEASE)
+    (child,) = frozen.children()
+    launcher = descendants(child)[0]
+    frozen.signal(signal.SIGSTOP, [launcher])
+    receipt = site.loop().submit("act", {"tag": "late"})
+    until(lambda: site.producer.status().running)
+    frozen.signal(signal.SIGSTOP, [child])
+    other = site.worker(*LEASE)
+    assert receipt.wait(30).status == "lost"
+    frozen.signal(signal.SIGCONT, [launcher, child])
+    other.stop()
+    assert site.loop().submit("act", {"tag": "next"}).wait(30).ok
+    assert site.starts() == ["next"]
+
+
+def test_actions_that_finish_as_their_lease_ends_get_one_outcome(site):
+    frozen = site.worker(*LEASE)
+    receipts = [site.loop(f"l{n}").submit("act", {"tag": n, "sleep": 1.4 + n / 12}) for n in range(12)]
+    until(lambda: site.producer.status().running == 12)
+    site.worker(*LEASE)
+    frozen.signal(signal.SIGSTOP)
+    time.sleep(2)
+    frozen.signal(signal.SIGCONT)
+    first = [receipt.wait(30) for receipt in receipts]
+    until(lambda: len(site.producer.status().workers) == 2)
+    assert [receipt.wait(0) for receipt in receipts] == first
+    assert {outcome.status for outcome in first} <= {"performed", "lost"}
+    assert len(set(site.starts())) == len(site.starts())
+    assert sum(event.type == "outcome" for event in site.producer.events("start", timeout=0)) == 12
+
+
+def test_a_wrong_clock_takes_no_live_lease(site, tmp_path, monkeypatch):
+    (tmp_path / "sitecustomize.py").write_text("import time\nreal = time.time\ntime.time = lambda: real() + 600\n")
+    site.worker(*LEASE)
+    real = time.time
+    monkeypatch.setattr(time, "time", lambda: real() - 600)
+    running = site.blocker(site.loop())
+    site.worker(*LEASE, env={"PYTHONPATH": str(tmp_path)})
+    time.sleep(3)
+    site.release()
+    assert running.wait(30).ok
+
+
+def test_an_idle_worker_and_waiter_are_woken_without_errors(site):
+    worker = site.worker()
+    receipt = site.loop().submit("gated")
+    gate = site.gate(site.loop())
+    with pytest.raises(TimeoutError):
+        receipt.wait(30)
+    site.producer.approve(gate)
+    assert receipt.wait(30).ok
+    assert worker.records()[-1]["event"] == "worker_ready"
+
+
+@pytest.mark.parametrize(
+    ("script", "status"),
+    [
+        ("sleep 600 & echo {}", "performed"),
+        ("head -c 10000000 /dev/zero >&2; echo {}", "performed"),
+        ("yes", "refused"),
+    ],
+    ids=["held pipe", "flood of stderr", "endless stdout"],
+)
+def test_pipes_never_hang_a_step(site, script, status):
+    site.define("test", DOCUMENT, BINDINGS | {"other": ["sh", "-c", script]})
+    site.worker()
+    assert site.run("other", {"never read": "x" * 8_000_000}).status == status

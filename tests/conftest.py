@@ -1,0 +1,52 @@
+import uuid
+
+import pytest
+
+from tests.support.proxy import Proxy
+from tests.support.servers import Server
+from tests.support.site import Site
+
+
+@pytest.fixture(autouse=True)
+def _no_ambient_store(monkeypatch, tmp_path):
+    """No test may reach a developer's own store."""
+    monkeypatch.delenv("LOOPQ_URL", raising=False)
+    monkeypatch.delenv("LOOPQ_NAMESPACE", raising=False)
+    monkeypatch.setenv("LOOPQ_STATE_DIR", str(tmp_path / "state"))
+
+
+@pytest.fixture(scope="session")
+def shared_server():
+    with Server() as server:
+        yield server
+
+
+@pytest.fixture
+def site(shared_server, tmp_path):
+    """A namespace of its own, on a server that other tests use too."""
+    with Site(tmp_path / "site", shared_server.url, uuid.uuid4().hex[:12]) as site:
+        yield site
+
+
+@pytest.fixture
+def producer(site):
+    return site.producer
+
+
+@pytest.fixture
+def proxy(shared_server):
+    with Proxy(shared_server.port) as proxy:
+        yield proxy
+
+
+@pytest.fixture
+def server():
+    """A server that the test may kill or reconfigure."""
+    with Server() as server:
+        yield server
+
+
+@pytest.fixture
+def own_site(server, tmp_path):
+    with Site(tmp_path / "site", server.url) as site:
+        yield site
