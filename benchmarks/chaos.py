@@ -22,7 +22,9 @@ from tests.support.servers import DURABLE, Server
 from tests.support.site import Site
 
 DOCUMENT = "{format: protocol/1, protocol: {id: chaos, revision: 1}, artifacts: {intent: {}}, actions: {mark: {}}}"
-MARK = 'read -r n; echo "start $n $$" >> out/ledger; {pause}echo "end $n $$" >> out/ledger; echo {{}}'
+# A program whose launcher is killed in mid-spawn is given no arguments.
+MARK = 'read -r n; [ -n "$n" ] || exit 1; '
+MARK += 'echo "start $n $$" >> out/ledger; {pause}echo "end $n $$" >> out/ledger; echo {{}}'
 LEASE, SLOTS, WORKERS = 3, 8, 2
 FAULTS = ("kill_process", "kill_worker", "freeze_worker", "cut_connections", "drop_reply", "kill_server")
 

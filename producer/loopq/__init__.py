@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     )
     from loopq.handles import Loop, Session
     from loopq.producer import AsyncProducer, Producer
-    from loopq.records import Event, Gate, Grant, LogLine, LoopInfo, Outcome, Status, Step
+    from loopq.records import Event, Gate, Grant, LogLine, LoopInfo, Message, Outcome, Status, Step
     from loopq.sending import Receipt
 
 __version__ = "0.1.0"
@@ -44,6 +44,7 @@ __all__ = [
     "LoopFullError",
     "LoopInfo",
     "LoopqError",
+    "Message",
     "NotFoundError",
     "Outcome",
     "Producer",

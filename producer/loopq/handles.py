@@ -4,12 +4,22 @@ from collections.abc import Iterable
 from typing import Any
 from uuid import UUID, uuid4
 
-from loopq.commands import USER, Interrupt, Shutdown
+from loopq.commands import USER, Block, Compact, Interrupt, Shutdown
 from loopq.errors import InvalidRequestError, LoopqError, NotFoundError
 from loopq.ids import Key, Name
 from loopq.operations import Bound, R, listing, operation
-from loopq.records import Event, Gate, Grant, LogLine, LoopInfo
-from loopq.requests import Request, Route, captured, input_request, make_route, run_blocks, tool_use
+from loopq.records import Event, Gate, Grant, LogLine, LoopInfo, Message, Migration
+from loopq.requests import (
+    Request,
+    Route,
+    captured,
+    input_request,
+    make_route,
+    routed_request,
+    run_blocks,
+    say_request,
+    tool_use,
+)
 from loopq.sending import Receipt, Sender
 from loopq.store import feed, queries, upkeep
 from loopq.store.flow import Flow
@@ -64,8 +74,13 @@ class _Scope(Bound[R]):
         return (yield from upkeep.revoke(self._store, (yield from self._session_id()), capability))
 
     @operation
+    def migrate(self, old: str, new: str) -> Flow[Migration]:
+        """As `Producer.migrate`, for these loops alone."""
+        return (yield from upkeep.migrate(self._store, (yield from self._session_id()), self._route.loop_id, old, new))
+
+    @operation
     def purge(self) -> Flow[int]:
-        """Delete the idle loops, with their evidence, closed marks and results. Gives how many were deleted."""
+        """Delete the idle loops, with their evidence, transcripts, closed marks and results. Gives their number."""
         return (yield from upkeep.purge_loops(self._store, (yield from self._session_id()), self._route.loop_id, 0))
 
 
@@ -93,6 +108,22 @@ class Loop(_Scope[R]):
     def run(self, steps: Iterable[tuple[str, Any]], *, intent: str = "", key: Key | None = None) -> Flow[Receipt[R]]:
         """Queue several actions as one command, with a new intent: no earlier evidence counts for them."""
         return self._sender.send(input_request(self._route, run_blocks(steps, intent), key))
+
+    @operation
+    def say(self, content: str | list[Block], *, key: Key | None = None) -> Flow[Receipt[R]]:
+        """Add a user's message to the transcript, and start a turn of the loop's driver."""
+        return self._sender.send(say_request(self._route, content, key))
+
+    @operation
+    def compact(self) -> Flow[Receipt[R]]:
+        """Have the driver replace the transcript with a summary, once the inputs before this one have run."""
+        command = Compact(command_id=uuid4(), agency=USER, session_id=(yield from self._session_id()), loop_id=self.id)
+        return (yield from self._sender.send(routed_request(command, self._route)))
+
+    @operation
+    def transcript(self) -> Flow[list[Message]]:
+        """While a turn runs, the last tool calls may not have their results yet."""
+        return (yield from queries.transcript(self._store, (yield from self._info())))
 
     @operation
     def info(self) -> Flow[LoopInfo]:

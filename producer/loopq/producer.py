@@ -15,13 +15,14 @@ from loopq.commands import (
     CancelQueuedInput,
     Command,
     DenyToolCall,
+    ProvideUserInput,
     unmarshal_command,
 )
 from loopq.errors import InvalidRequestError, LoopqError
 from loopq.handles import Loop, Session, action_request, loop_route
 from loopq.ids import Key, Name
 from loopq.operations import Bound, R, listing, operation
-from loopq.records import Event, Gate, Grant, LogLine, LoopInfo, Outcome, Status
+from loopq.records import Event, Gate, Grant, LogLine, LoopInfo, Migration, Outcome, Status
 from loopq.requests import Request, Route, captured, make_route, routed_request
 from loopq.sending import Receipt, Sender, who
 from loopq.store import endpoint, feed, queries, upkeep
@@ -227,6 +228,11 @@ class BaseProducer(Bound[R]):
         return (yield from self._reply(DenyToolCall, gate, by))
 
     @operation
+    def answer(self, gate: Gate | Name, text: str, *, by: str | None = None) -> Flow[Receipt[R]]:
+        """Answer a driver's question."""
+        return (yield from self._reply(ProvideUserInput, gate, by, answer=text))
+
+    @operation
     def cancel(
         self, command_id: Name, *, if_queued: bool = False, session: Name | None = None, by: str | None = None
     ) -> Flow[Receipt[R]]:
@@ -250,6 +256,11 @@ class BaseProducer(Bound[R]):
     def resume(self, *, lost: bool = False, dry_run: bool = False) -> Flow[list[Outcome]]:
         """Release the held inputs, though they may have run before; or with `lost`, end them. Gives those inputs."""
         return upkeep.resume(self._store, lost=lost, dry_run=dry_run)
+
+    @operation
+    def migrate(self, old: str, new: str) -> Flow[Migration]:
+        """Move every loop of one revision of a protocol to another, each between turns. One-off loops stay."""
+        return upkeep.migrate(self._store, None, None, old, new)
 
     @operation
     def purge(self, *, idle_for: float) -> Flow[int]:

@@ -9,6 +9,11 @@ from msgspec import Struct
 UNFINISHED = ("queued", "running", "waiting", "held")
 
 
+def _text(blocks: Any) -> str:
+    found = [each.get("Text") for each in blocks if isinstance(each, dict)] if isinstance(blocks, list) else []
+    return "\n".join(text for text in found if text and isinstance(text, str))
+
+
 class Step(Struct, omit_defaults=True):
     """One action within a turn. `status` is an outcome's, or `skipped`."""
 
@@ -32,6 +37,7 @@ class Step(Struct, omit_defaults=True):
 class Outcome(Struct, kw_only=True):
     """A command's final record; or, while `done` is false, where it stands.
 
+    A `waiting` input `waits_for` an `approval`, a `question`'s answer, or the `child` command that `gate_id` names.
     After `keep_results`, `expired` is true: the status and reason remain, and the message, steps and report are gone.
     """
 
@@ -51,6 +57,7 @@ class Outcome(Struct, kw_only=True):
     session: str | None
     session_id: UUID
     steps: list[Step] = []
+    waits_for: str | None
     gate_id: UUID | None
     touched: list[UUID]
     touched_count: int
@@ -68,6 +75,22 @@ class Outcome(Struct, kw_only=True):
     @property
     def ok(self) -> bool:
         return self.status in ("performed", "applied")
+
+    @property
+    def text(self) -> str:
+        """What a driver said last: the text of the report's blocks."""
+        return _text(self.report.get("blocks") if self.report else None)
+
+
+class Message(Struct):
+    """One message of a transcript. `role` is `user`, `assistant` or `tool`, and `blocks` are in their wire form."""
+
+    role: str
+    blocks: list[dict[str, Any]]
+
+    @property
+    def text(self) -> str:
+        return _text(self.blocks)
 
 
 class LoopInfo(Struct, kw_only=True):
@@ -88,9 +111,13 @@ class LoopInfo(Struct, kw_only=True):
 
 
 class Gate(Struct, kw_only=True):
-    """A parked turn. `arguments_json` is exactly what the action will read."""
+    """A turn that waits for an `approval` or for the answer to a `question`.
+
+    `arguments_json` is exactly what the action will read. A question's text is its argument `question`.
+    """
 
     gate_id: UUID
+    kind: str
     action: str
     arguments_json: str
     capabilities: list[str]
@@ -158,6 +185,13 @@ class LogLine(Struct, kw_only=True):
     session_id: UUID
 
 
+class Migration(Struct):
+    """How many loops were `moved`, and how many are `pending` until their turn ends."""
+
+    moved: int = 0
+    pending: int = 0
+
+
 class Counts(Struct, kw_only=True):
     """Inputs by state. `finished` counts every input that ever ended, and `outcomes` splits it by status."""
 
@@ -196,4 +230,5 @@ class Status(Counts, kw_only=True):
     workers: list[WorkerInfo] = []
     unserved: list[str] = []
     hold: str | None = None
+    gates: int = 0
     partitions: int = 1

@@ -5,14 +5,17 @@ from hashlib import sha256
 from typing import Any
 from uuid import UUID, uuid4
 
-from msgspec import Struct, structs
+from msgspec import Struct, json, structs
 
 from loopq import ids
 from loopq.commands import (
+    APPROVE_ONCE,
     MACHINE,
+    USER,
     Block,
     Command,
     Compact,
+    Notification,
     ProcessNotification,
     SubagentResult,
     TextBlock,
@@ -38,7 +41,7 @@ class Route(Struct, frozen=True):
 
 
 class Request(Struct, array_like=True, gc=False):
-    """One command with its route, ready for `send` or `send_many`. The field order is that of admit.lua."""
+    """One command with its route, ready for `send` or `send_many`. The field order is that of admission.lua."""
 
     command_id: UUID
     session_id: UUID | None
@@ -55,6 +58,7 @@ class Request(Struct, array_like=True, gc=False):
     phase: str | None
     states_intent: bool
     payload: str
+    link: dict[str, Any] | None = None
 
 
 class ControlRequest(Request, array_like=True, gc=False):
@@ -104,6 +108,13 @@ def input_request(route: Route, blocks: list[Block], key: Key | None, agency: in
     return _request(command, route, marshal_command(command))
 
 
+def say_request(route: Route, content: str | list[Block], key: Key | None) -> Request:
+    blocks: list[Block] = [TextBlock(text=content)] if isinstance(content, str) else content
+    if not content or not isinstance(blocks, list) or any(isinstance(block, ToolUseBlock) for block in blocks):
+        raise InvalidRequestError("a message is text that is not empty, or a list of blocks with no tool_use")
+    return input_request(route, blocks, key, USER)
+
+
 def routed_request(command: Command, route: Route, by: str = "") -> Request:
     """Any wire command. What the route leaves out is taken from the command's own coordinates."""
     payload = marshal_command(command)
@@ -126,11 +137,14 @@ def routed_request(command: Command, route: Route, by: str = "") -> Request:
         "by": by,
         "target": getattr(command, "target_command_id", None),
         "gate": getattr(command, "tool_execution_id", None),
-        "always": getattr(command, "action", "Approve") != "Approve",
+        "always": getattr(command, "action", APPROVE_ONCE) != APPROVE_ONCE,
+        "answer": getattr(command, "answer", None),
     }
-    return ControlRequest(
-        *_head(command, session_id, loop_id, route, payload), None, 0, False, None, False, payload.decode(), effect
-    )
+    if isinstance(own, Notification):
+        note = {"handle": own.process_handle, "state": own.state, "reason": own.reason, "id": own.command_id}
+        effect["note"] = json.encode(note).decode()
+    head = _head(command, session_id, loop_id, route, payload)
+    return ControlRequest(*head, None, 0, False, None, False, payload.decode(), None, effect)
 
 
 def first_attempt(command: Command) -> UUID:
@@ -176,7 +190,12 @@ def _head(
 
 def _request(command: UserInput | SubagentResult | Compact, route: Route, payload: bytes) -> Request:
     action, steps, states_intent, phase, identity = None, 0, False, None, payload
+    link: dict[str, Any] | None = None
+    if (cause := command.cause) and isinstance(command, SubagentResult):
+        link = {"answers": cause.command_id}
     if isinstance(command, UserInput):
+        if cause and cause.loop_id and command.background_hand_back:
+            link = {"kind": "hand_back", "loop": cause.loop_id}
         for block in command.blocks:
             if isinstance(block, ToolUseBlock):
                 steps += 1
@@ -190,4 +209,4 @@ def _request(command: UserInput | SubagentResult | Compact, route: Route, payloa
     once = route.loop_id is None
     session_id = route.session_id or (command.command_id if once else None)
     head = _head(command, session_id, route.loop_id or command.command_id, route, identity)
-    return Request(*head, action, steps, once, phase, states_intent, payload.decode())
+    return Request(*head, action, steps, once, phase, states_intent, payload.decode(), link)

@@ -105,7 +105,7 @@ def test_sentinel_promotes_a_replica_under_load(tmp_path, how):
             until(lambda: servers.sentinels[0].client.sentinel_master("main")["port"] == servers.replica.port)
 
         survive(site, upset)
-        assert servers.replica.client.hget(site.key("counts"), "performed test@1") == b"146"
+        assert servers.replica.client.hget(site.key("counts"), "performed test@1 act") == b"145"
 
 
 def owner(cluster, receipt):

@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from loopq_worker.config import StoreSettings, load, parse_duration
+from loopq_worker.config import StoreSettings, load
+from loopq_worker.durations import parse_duration
 from loopq_worker.errors import ConfigError, NoLocalExecutor
 
 SAMPLES = Path(__file__).parents[3] / "shared/conformance/protocols"

@@ -41,8 +41,14 @@ class Admitted(Struct, gc=False):
 Verdict = Admitted | LoopqError
 
 
-def admit(store: Store, requests: Sequence[Request | LoopqError], max_backlog: int) -> Flow[list[Verdict]]:
-    """A verdict for each request. Those of one session are admitted in order, and none after a transport failure."""
+def admit(
+    store: Store, requests: Sequence[Request | LoopqError], max_backlog: int, posted_ms: int | None = None
+) -> Flow[list[Verdict]]:
+    """A verdict for each request. Those of one session are admitted in order, and none after a transport failure.
+
+    For requests that waited in the store itself, `posted_ms` is since when. A rollback brings those back and forgets
+    their admission, so they are held if the store may have lost writes since.
+    """
     verdicts: list[Any] = list(requests)
     batches: dict[int, list[int]] = {}
     sizes: dict[int, int] = {}
@@ -50,7 +56,7 @@ def admit(store: Store, requests: Sequence[Request | LoopqError], max_backlog: i
 
     def flush(partition: int) -> Flow[None]:
         if indexes := batches.get(partition):
-            answers = yield from _admit_inputs(store, partition, [verdicts[i] for i in indexes], max_backlog)
+            answers = yield from _admit_inputs(store, partition, [verdicts[i] for i in indexes], max_backlog, posted_ms)
             for index, answer in zip(indexes, answers, strict=True):
                 verdicts[index] = answer
             batches[partition], sizes[partition] = [], 0
@@ -103,13 +109,15 @@ def _nonce() -> int:
     return int.from_bytes(os.urandom(4)) >> 1
 
 
-def _admit_inputs(store: Store, partition: int, requests: list[Request], max_backlog: int) -> Flow[list[Verdict]]:
+def _admit_inputs(
+    store: Store, partition: int, requests: list[Request], max_backlog: int, posted_ms: int | None
+) -> Flow[list[Verdict]]:
     nonce, delivered_at = _nonce(), None
 
     def attempt() -> Flow[list[Any]]:
         nonlocal delivered_at
         now = time.monotonic()
-        call = [requests, max_backlog, nonce, delivered_at and int((now - delivered_at) * 1000) + 1, False]
+        call = [requests, max_backlog, nonce, delivered_at and int((now - delivered_at) * 1000) + 1, posted_ms, False]
         try:
             try:
                 return (yield from store.script(partition, scripts.load("admit", False), pack(call), True))

@@ -5,6 +5,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from loopq.requests import Request
 from loopq.store import scripts
 from loopq.store.client import Store, pack, unpack
 from loopq.store.flow import Flow
@@ -28,12 +29,14 @@ class Joined(Struct):
     changes: int = 0
 
 
-class Offer(Struct, gc=False):
-    """A protocol that the worker serves: the actions that may meet a gate, and the room left for limited ones."""
+class Offer(Struct, gc=False, omit_defaults=True):
+    """A protocol that the worker serves. claims.lua describes the fields."""
 
     protocol: str
-    gated: dict[str, bool]
+    eager: dict[str, bool]
     room: dict[str, int]
+    background: dict[str, bool] | None = None
+    driver: str | None = None
 
 
 class EndedStep(Struct, gc=False):
@@ -51,16 +54,30 @@ class Ending(Struct, gc=False, omit_defaults=True):
 
 
 class GateRequest(Struct, gc=False, omit_defaults=True):
-    """Opened unless an approval or the session's grants cover `needs`."""
+    """An approval is opened unless one, or the session's grants, cover `needs`. gates.lua describes the rest."""
 
     id: str
+    kind: str
     needs: tuple[str, ...]
     arguments: str
     timeout: int | None = None
+    resumes: bool = False
+    yields: bool = False
+
+
+class Hosted(Struct, gc=False):
+    """What a move adds to a transcript, or replaces it with; the last note it took in; and the work it hands on."""
+
+    children: list[Request]
+    said: str = ""
+    replace: bool = False
+    calls: list[str] | None = None
+    memo: str | None = None
+    noted: int | None = None
 
 
 class Advance(Struct, gc=False, omit_defaults=True):
-    """One turn's move. With neither `ending` nor `start`, the turn goes back to the queue at `cursor`."""
+    """One turn's move. With no `ending`, `start` or `gate`, the turn goes back to the queue at `cursor`."""
 
     loop: str
     ref: str
@@ -73,9 +90,13 @@ class Advance(Struct, gc=False, omit_defaults=True):
     action: str | None = None
     start: bool = False
     gate: GateRequest | None = None
+    hosted: Hosted | None = None
 
     def size(self) -> int:
-        return sum([len(step.record) for step in self.steps]) + (len(self.gate.arguments) if self.gate else 0)
+        size = sum([len(step.record) for step in self.steps]) + (len(self.gate.arguments) if self.gate else 0)
+        if self.hosted:
+            size += len(self.hosted.said) + sum([len(child.payload) for child in self.hosted.children])
+        return size
 
 
 class Lines(Struct, array_like=True, gc=False):
@@ -102,6 +123,32 @@ class Exchange(Struct, gc=False):
     offers: list[Offer]
     advances: list[Advance]
     output: list[Lines]
+    draining: bool
+    retries: int
+
+
+class Reply(Struct, gc=False):
+    """An answer; with the `status` `denied`, a denial's message; from a child, its SubagentResult and its status."""
+
+    text: str
+    by: str | None = None
+    status: str | None = None
+
+
+class Hosting(Struct, gc=False):
+    """What drivers and background actions need. `process` marks a background action that has passed the governor."""
+
+    intent: int = 0
+    notes: list[str] = []
+    children: int = 0
+    depth: int = 0
+    reply: Reply | None = None
+    process: bool = False
+    approver: str | None = None
+    transcript: str = ""
+    memo: str | None = None
+    calls: list[str] = []
+    grants: list[str] = []
 
 
 class Claim(Struct, array_like=True, gc=False):
@@ -110,12 +157,13 @@ class Claim(Struct, array_like=True, gc=False):
     ref: str
     loop: str
     protocol: str
-    name: str | bool
-    session_name: str | bool
+    name: str
+    session_name: str
     cursor: int
     marked: bool
     evidence: str
     conclusions: tuple[str, ...]
+    hosting: Hosting | None = None
 
 
 class Exchanged(Struct, gc=False):
@@ -124,11 +172,12 @@ class Exchanged(Struct, gc=False):
     epoch: str = ""
     changes: int = 0
     claims: list[Claim] = []
-    starts: list[tuple[str, str | bool]] = []
+    starts: list[tuple[str, str, list[str]]] = []
     stops: list[str] = []
     more: bool = False
     limited: bool = False
     chores: bool = False
+    mail: bool = False
     faults: list[str] = []
 
 
@@ -152,6 +201,10 @@ def exchange(store: Store, partition: int, request: Exchange) -> Flow[tuple[Exch
 
 def bell(store: Store, partition: int, worker: str, seconds: float) -> Flow[Any]:
     return pop(store, partition, "bell:" + worker, seconds)
+
+
+def mail(store: Store, partition: int, delivered: list[str]) -> Flow[list[dict[str, Any]]]:
+    return unpack((yield from _once(store, partition, "mail", delivered))[2])  # type: ignore[no-any-return]
 
 
 def chores(store: Store, partition: int) -> Flow[bool]:

@@ -5,7 +5,9 @@
 MessagePack, laid out in lua/lib/.
 
     meta              string  counters, settings, the hold and the open sweeps
-    counts            hash    "STATE PROTOCOL" to a number of inputs
+    counts            hash    "STATE PROTOCOL" to a number of inputs; for an outcome's status, " ACTION" may follow
+    timings           hash    histograms of waits and run times, and the workers' transport retries
+    history           list    recent samples of those totals
     events            stream  every change of state
     logs              stream  actions' live output
     c:COMMAND         string  a command's record, which is its dedup key; expires `keep_ids` after the outcome
@@ -19,6 +21,9 @@ MessagePack, laid out in lua/lib/.
     failures          stream  inputs that ended badly
     l:LOOP            string  a loop's record, with its turn and its evidence
     s:LOOP            stream  its unfinished inputs; deleted when drained
+    t:LOOP            string  its transcript, one JSON message on each line
+    notes:LOOP        zset    ends of background actions that it has yet to take in
+    outbox            zset    ended inputs whose parent loops have yet to be told
     loops             zset    every loop but the one-offs
     session:SESSION   zset    a session's loops
     closed            set     loops and sessions that were shut down

@@ -8,9 +8,9 @@ from uuid import UUID
 
 import msgspec
 
-from loopq.commands import Command, CommandError, ToolUseBlock, unmarshal_command
+from loopq.commands import Command, CommandError, ToolUseBlock, parse_json, unmarshal_command
 from loopq.errors import AmbiguousIdError, NotFoundError, WaitTimeoutError
-from loopq.records import UNFINISHED, Gate, Grant, LoopInfo, Outcome, ProtocolStatus, Status, Step, WorkerInfo
+from loopq.records import UNFINISHED, Gate, Grant, LoopInfo, Message, Outcome, ProtocolStatus, Status, Step, WorkerInfo
 from loopq.store import scripts
 from loopq.store.client import Store, pack
 from loopq.store.flow import Emit, Flow, Hear, Subscribe
@@ -18,7 +18,7 @@ from loopq.store.waiting import LISTEN_SECONDS
 
 View = dict[str, Any]
 
-_decode_step = msgspec.json.Decoder(Step).decode
+decode_step = msgspec.json.Decoder(Step).decode
 
 
 def moment(ms: int) -> datetime:
@@ -82,6 +82,7 @@ def summary(view: View) -> Outcome:
         loop_id=_optional(UUID, view.get("loop")),
         session=detail.get("session_name"),
         session_id=UUID(view["session"]),
+        waits_for=view.get("waits_for"),
         gate_id=_optional(UUID, view.get("gate")),
         touched=[UUID(id) for id in detail.get("touched", ())],
         touched_count=detail.get("touched_count", 0),
@@ -104,7 +105,7 @@ def outcome(store: Store, view: View) -> Flow[Outcome]:
         records += yield from store.command(partition, "LRANGE", key, first, first + 15)
     if "step" in detail:
         records.append(detail["step"])
-    result.steps = [_decode_step(record) for record in records]
+    result.steps = [decode_step(record) for record in records]
     for step in result.steps:
         if step.confinement:
             result.confinement, result.opt_in = step.confinement, step.opt_in
@@ -172,6 +173,13 @@ def session_of(store: Store, loop: UUID) -> Flow[UUID]:
     return info.session_id if info else loop
 
 
+def transcript(store: Store, info: LoopInfo) -> Flow[list[Message]]:
+    partition = store.partition_of(info.session_id)
+    ref = info.loop_id if info.loop_id == info.session_id else f"{info.loop_id}:{info.session_id}"
+    lines = yield from store.command(partition, "GET", f"{store.prefixes[partition]}t:{ref}")
+    return [Message(**parse_json(line)) for line in (lines or b"").split(b"\n") if line]
+
+
 def loops(store: Store, session: UUID | None) -> Flow[None]:
     def each(view: View) -> Flow[None]:
         yield Emit(_loop_info(view))
@@ -183,6 +191,7 @@ def loops(store: Store, session: UUID | None) -> Flow[None]:
 def gate_of(view: View) -> Gate:
     return Gate(
         gate_id=UUID(view["id"]),
+        kind=view["kind"],
         action=view["action"],
         arguments_json=view["arguments"],
         capabilities=view["needs"],
@@ -227,9 +236,9 @@ def status(store: Store) -> Flow[Status]:
     total, workers = Status(), dict[str, WorkerInfo]()
     for partition in (yield from store.open()):
         answer = yield from store.call(partition, "status")
-        total.hold = total.hold or answer.get("hold")
+        total.hold, total.gates = total.hold or answer.get("hold"), total.gates + answer["gates"]
         for field, number in zip(answer["counts"][::2], map(int, answer["counts"][1::2]), strict=True):
-            state, _, protocol = field.partition(" ")
+            state, protocol, *_ = field.split(" ", 2)
             for counts in total, total.protocols.setdefault(protocol, ProtocolStatus()):
                 if state in UNFINISHED:
                     setattr(counts, state, getattr(counts, state) + number)

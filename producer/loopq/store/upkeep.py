@@ -1,6 +1,6 @@
-"""What an operator does to stored work: resubmit, resume, revoke and purge."""
+"""What an operator does to stored work: resubmit, resume, revoke, migrate and purge."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from uuid import UUID
 
@@ -10,7 +10,7 @@ from redis.exceptions import RedisError
 from loopq import ids
 from loopq.commands import Cause, Compact, SubagentResult, UserInput
 from loopq.errors import InvalidRequestError, StoreError
-from loopq.records import UNFINISHED, Outcome
+from loopq.records import UNFINISHED, Migration, Outcome
 from loopq.requests import Request, Route, first_attempt, routed_request
 from loopq.store import queries
 from loopq.store.client import Store
@@ -86,19 +86,45 @@ def revoke(store: Store, session: UUID, capability: str) -> Flow[bool]:
     )
 
 
-def purge_loops(store: Store, session: UUID | None, loop: UUID | None, idle_for: float) -> Flow[int]:
-    """Delete one idle loop, a session's, or all. Gives how many were deleted."""
-    deleted = 0
+def _each_page_of_loops(
+    store: Store, session: UUID | None, loop: UUID | None, each: Callable[[int, list[View]], Flow[None]]
+) -> Flow[None]:
     for partition in (yield from queries.partitions(store, session)):
         after = None
         while after is not False:
-            views, after = yield from store.call(
-                partition, "list_loops", {"id": loop, "session": session, "after": after}
-            )
-            refs = [view["ref"] for view in views if not view["backlog"]]
-            while refs:
-                done, count = yield from store.call(partition, "purge", {"loops": refs, "idle_ms": idle_for * 1000})
-                refs, deleted = refs[done:], deleted + count
+            request = {"id": loop, "session": session, "after": after}
+            views, after = yield from store.call(partition, "list_loops", request)
+            yield from each(partition, views)
+
+
+def migrate(store: Store, session: UUID | None, loop: UUID | None, old: str, new: str) -> Flow[Migration]:
+    if old == new or ids.check_protocol(old).partition("@")[0] != ids.check_protocol(new).partition("@")[0]:
+        raise InvalidRequestError(f"{old} and {new} are not two revisions of one protocol")
+    total = Migration()
+
+    def each(partition: int, views: list[View]) -> Flow[None]:
+        if refs := [view["ref"] for view in views if view["protocol"] == old]:
+            answer = yield from store.call(partition, "migrate", {"loops": refs, "from": old, "to": new}, confirm=True)
+            if answer == "held":
+                raise InvalidRequestError("some inputs are held: see `loopq resume`, then migrate again")
+            total.moved, total.pending = total.moved + answer[0], total.pending + answer[1]
+
+    yield from _each_page_of_loops(store, session, loop, each)
+    return total
+
+
+def purge_loops(store: Store, session: UUID | None, loop: UUID | None, idle_for: float) -> Flow[int]:
+    """Delete one idle loop, a session's, or all. Gives how many were deleted."""
+    deleted = 0
+
+    def each(partition: int, views: list[View]) -> Flow[None]:
+        nonlocal deleted
+        refs = [view["ref"] for view in views if not view["backlog"]]
+        while refs:
+            done, count = yield from store.call(partition, "purge", {"loops": refs, "idle_ms": idle_for * 1000})
+            refs, deleted = refs[done:], deleted + count
+
+    yield from _each_page_of_loops(store, session, loop, each)
     return deleted
 
 

@@ -15,8 +15,13 @@ VERBS = {
     "sending": ("submit", "send"),
     "reading": ("result", "status", "loops", "health"),
     "following": ("watch", "logs"),
+    "hosting": ("say", "answer", "transcript", "compact", "migrate"),
     "gates": ("gates", "approve", "deny", "grants", "revoke"),
     "control": ("cancel", "interrupt", "shutdown", "resubmit", "resume", "purge"),
+    "scheduling": ("scheduler", "schedules", "unschedule"),
+    "intake": ("dead-letters",),
+    "serving": ("serve",),
+    "doctor": ("doctor",),
 }
 
 

@@ -5,6 +5,7 @@ import json
 import math
 import shlex
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
@@ -15,15 +16,17 @@ import msgspec
 from loopq.errors import InvalidRequestError
 from loopq.jobs import Job
 from loopq.records import Step
-from loopq.store.exchange import Claim
+from loopq.store.exchange import Claim, Hosting
 from loopq_worker import config
 from loopq_worker.cli.outcomes import verdict
 from loopq_worker.cli.sending import read_arguments
 from loopq_worker.cli.shell import Exit, Shell, as_json, safe, verb
 from loopq_worker.cli.working import folder_options
 from loopq_worker.config.nodes import suggest
+from loopq_worker.config.settings import HostSettings
 from loopq_worker.launch import Ended, Launcher
 from loopq_worker.runtime.programs import program_for
+from loopq_worker.turns.opening import open_turn
 from loopq_worker.turns.turn import Turn
 
 STARTER = Path(__file__).with_name("starter")
@@ -100,8 +103,11 @@ def try_action(shell: Shell, action: str, arguments: str | None, bindings_files:
     service = _service_of(action, services)
     request = Job(protocol=service.name, action=action, arguments=read_arguments(arguments), key=uuid4().hex).request()
     id = str(request.command_id)
-    turn = Turn(Claim(id, id, service.name, False, False, 0, True, "", ()), service, governed=False)
-    move = turn.begin(request.payload.encode(), 0.0)
+    # As a background action's own turn does, this one takes the governor's word as given.
+    claim = Claim(id, id, service.name, "", "", 0, True, "", (), Hosting(process=True))
+    turn = open_turn(claim, replace(service, hosting=HostSettings(), denied=frozenset()), request.payload.encode())
+    assert isinstance(turn, Turn)
+    move = turn.begin(0.0)
     if move.start:
         shell.note("this bypasses the governor: preconditions and approvals are not checked")
         move = turn.step_ended(*asyncio.run(_run(turn, services)), 0.0)

@@ -37,7 +37,7 @@ def gates(shell: Shell, loop: str | None, session: str | None) -> None:
             gate.gate_id,
             place(gate),
             gate.action,
-            ", ".join(gate.capabilities),
+            ", ".join(gate.capabilities) or "an answer",
             ago(gate.opened_at),
             readable(gate.arguments_json),
         ],

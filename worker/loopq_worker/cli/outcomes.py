@@ -27,8 +27,8 @@ def _lines(outcome: Outcome) -> Iterator[str]:
     if outcome.message:
         first, *rest = outcome.message.splitlines()
         yield from [f"  message:  {first}", *(" " * 12 + line for line in rest)]
-    if outcome.gate_id:
-        yield f"  gate:     {outcome.gate_id}; see `loopq gates`"
+    if outcome.waits_for:
+        yield f"  awaits:   {outcome.waits_for} {outcome.gate_id}"
     for number, step in enumerate(outcome.steps, 1):
         if len(outcome.steps) > 1 or step.decided_by:
             decided = f", decided by {step.decided_by}" if step.decided_by else ""
@@ -42,7 +42,9 @@ def _lines(outcome: Outcome) -> Iterator[str]:
     if outcome.touched_count:
         more = outcome.touched_count - len(outcome.touched[:5])
         yield f"  touched:  {', '.join(map(str, outcome.touched[:5]))}" + (f" and {more:,} more" if more else "")
-    if outcome.report is not None:
+    if outcome.text and not outcome.action:
+        yield from ["", *outcome.text.expandtabs().splitlines()]
+    elif outcome.report is not None:
         yield f"  report:   {as_json(outcome.report)}"
     if outcome.expired:
         yield "  its message and report are no longer kept"

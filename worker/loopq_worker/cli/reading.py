@@ -56,8 +56,8 @@ def status(shell: Shell) -> None:
         note_unserved(shell, protocol)
     if not found.workers and not found.unserved:
         shell.note("no worker is running: start `loopq worker --action-bindings FILE`")
-    if found.waiting:
-        shell.note(f"{found.waiting:,} waiting for a person: see `loopq gates`")
+    if found.gates:
+        shell.note(f"{found.gates:,} waiting for a person: see `loopq gates`")
     if found.hold:
         shell.note(f"{HOLDS[found.hold]}: see `loopq resume`")
     return None

@@ -10,7 +10,7 @@ import click
 import msgspec
 
 from loopq.commands import MAX_COMMAND_BYTES, parse_json, unmarshal_command
-from loopq.jobs import Job, JobStep, to_job
+from loopq.jobs import JobStep, to_job
 from loopq.requests import Request, make_route, routed_request
 from loopq.sending import Receipt, who
 from loopq_worker.cli.outcomes import note_unserved, show_outcome, show_receipt

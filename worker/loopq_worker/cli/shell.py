@@ -14,6 +14,7 @@ import click
 import msgspec
 
 from loopq.errors import LoopqError, StoreError, TransportError
+from loopq_worker.durations import parse_duration
 from loopq_worker.errors import CommandUnconfined, NoLocalExecutor
 
 if TYPE_CHECKING:
@@ -160,8 +161,6 @@ def options(*decorators: Callable[[F], F]) -> Callable[[F], F]:
 
 
 def _duration(text: str) -> float:
-    from loopq_worker.config.settings import parse_duration
-
     try:
         return parse_duration(text)
     except LoopqError as error:

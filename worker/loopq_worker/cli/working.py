@@ -113,5 +113,6 @@ def worker(
         processes=processes or default_processes(),
         concurrency=concurrency,
         lease=lease,
+        verbose=log_level == "debug",
     )
-    Supervisor(loaded, chosen, verbose=log_level == "debug").run()
+    Supervisor(loaded, chosen).run()

@@ -9,6 +9,7 @@ from itertools import chain, islice
 
 from loopq_worker.config.arguments import ArgumentSchema, compile_schema, unknown_keywords
 from loopq_worker.config.nodes import Node
+from loopq_worker.durations import UNIT_SECONDS
 from loopq_worker.governor import Action, Obligation, Protocol
 from loopq_worker.governor.predicates import (
     ALWAYS,
@@ -23,7 +24,7 @@ from loopq_worker.governor.predicates import (
     Not,
     Predicate,
 )
-from loopq_worker.governor.wording import UNIT_SECONDS, listing, quote
+from loopq_worker.governor.wording import listing, quote
 
 FORMAT = "protocol/1"
 PROTOCOL_NAME = re.compile(r"[a-z][a-z0-9-]{0,99}@[1-9][0-9]*")

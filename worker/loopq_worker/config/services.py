@@ -15,7 +15,9 @@ from loopq_worker.config.catalog import Catalog
 from loopq_worker.config.documents import Document
 from loopq_worker.config.nodes import Node, suggest
 from loopq_worker.config.settings import (
+    HOST_KEYS,
     ActionSettings,
+    HostSettings,
     ProtocolSettings,
     Settings,
     StoreSettings,
@@ -54,6 +56,13 @@ class Service:
     denied: frozenset[str]
     gate_timeout: float | None
     actions: dict[str, BoundAction]
+    hosting: HostSettings
+
+    @property
+    def digest(self) -> str:
+        """Equal for workers that can go on with one another's turns."""
+        background = sorted(name for name, action in self.actions.items() if action.background)
+        return repr((self.protocol.digest, self.hosting.driver, background))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -161,6 +170,14 @@ def _check_section(node: Node, section: ProtocolSettings, protocol: Protocol) ->
     required = dict.fromkeys(sorted(protocol.capabilities))
     for item in _capabilities(section):
         item.one_of(required, f"a capability that {protocol.name} requires")
+    if section.driver is not None:
+        node.child("driver").one_of(protocol.actions, f"an action of {protocol.name}")
+        if section.actions.get(section.driver, {}).get("background"):
+            node.child("actions", section.driver, "background").fail("a driver cannot run in the background")
+        if taken := [name for name in protocol.actions if name.startswith("loopq.")]:
+            node.child("driver").fail(f'the action {quote(taken[0])} needs another name: "loopq." is for built-in ones')
+    elif unused := [key for key in node.value if key in HOST_KEYS]:
+        node.child(unused[0]).fail("has no effect without a driver")
     for action in section.actions:
         if action not in protocol.actions:
             node.child("actions", action).fail(f"not an action of {protocol.name}{suggest(action, protocol.actions)}")
@@ -187,6 +204,7 @@ def _service(
         opt_in="flag" if unconfined else "file" if bindings.unconfined else None,
         granted=(protocol.capabilities & {*grant, *settings.grant, *section.grant}) - denied,
         denied=denied,
+        hosting=section,
         gate_timeout=section.gate_timeout or settings.gate_timeout,
         actions={
             name: BoundAction(

@@ -4,40 +4,31 @@ To add a key, add a field to the class of its table and a reader to the table of
 """
 
 import os
-import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias
 
+from loopq.errors import InvalidRequestError
+from loopq.ids import check_protocol
 from loopq_worker.config.nodes import Node, Source
-from loopq_worker.errors import ConfigError
-from loopq_worker.governor.wording import UNIT_SECONDS, duration, quote
+from loopq_worker.durations import DURATION, DURATION_FORMS, UNIT_SECONDS, parse_duration
+from loopq_worker.governor.wording import duration, quote
 
 FILE_NAME = "loopq.toml"
 DAY = UNIT_SECONDS["d"]
 DEFAULT_KEEP_IDS = 7 * DAY
 
 _Readers: TypeAlias = Mapping[str, Callable[[Node], Any]]
-_DURATION = re.compile(r"([0-9]{1,18}(?:\.[0-9]{1,18})?) ?([smhd]?)")
-_DURATION_FORMS = 'a number of seconds, or text such as "90s", "10m", "24h" or "7d"'
-
-
-def parse_duration(text: str) -> float:
-    """Returns the seconds in "90", "90s", "10m", "1.5h" or "7d". Raises ConfigError for anything else."""
-    match = _DURATION.fullmatch(text.strip())
-    if not match:
-        raise ConfigError(f"{quote(text)} is not a duration: write {_DURATION_FORMS}")
-    return float(match[1]) * UNIT_SECONDS[match[2] or "s"]
 
 
 def _duration(node: Node, low: float, high: float) -> float:
     seconds = node.value
-    if isinstance(seconds, str) and _DURATION.fullmatch(seconds.strip()):
+    if isinstance(seconds, str) and DURATION.fullmatch(seconds.strip()):
         seconds = parse_duration(seconds)
     if type(seconds) not in (int, float):
-        node.expected(_DURATION_FORMS)
+        node.expected(DURATION_FORMS)
     if not low <= seconds <= high:
         node.expected(f"from {duration(low)} to {duration(high)}")
     return float(seconds)
@@ -80,6 +71,11 @@ class ActionSettings:
     max_concurrent: int | None = None
     memory_mb: int | None = None
     context: bool = False
+    background: bool = False
+    resident: bool = False
+    max_in_flight: int = 1
+    max_requests: int = 100_000
+    idle_timeout: float = 300.0
 
 
 _ACTION: _Readers = {
@@ -90,6 +86,11 @@ _ACTION: _Readers = {
     "max_concurrent": partial(Node.integer_in, low=1, high=100_000),
     "memory_mb": partial(Node.integer_in, low=1, high=16 * 1024 * 1024),
     "context": Node.boolean,
+    "background": Node.boolean,
+    "resident": Node.boolean,
+    "max_in_flight": partial(Node.integer_in, low=1, high=100_000),
+    "max_requests": partial(Node.integer_in, low=1, high=1_000_000_000),
+    "idle_timeout": partial(_duration, low=0.1, high=365 * DAY),
 }
 
 
@@ -101,6 +102,9 @@ def _actions(node: Node) -> dict[str, dict[str, Any]]:
             if key not in _ACTION and isinstance(member.value, dict):
                 member.fail(f"unknown key; an action's name needs quotes if it has a dot: {quote(f'{name}.{key}')}")
         actions[name] = _table(table, _ACTION)
+        for key in ("max_in_flight", "max_requests", "idle_timeout"):
+            if key in actions[name] and not actions[name].get("resident"):
+                table.child(key).fail("has no effect without resident = true")
         if "timeout_seconds" in actions[name]:
             actions[name]["timeout"] = actions[name].pop("timeout_seconds")
     return actions
@@ -119,11 +123,42 @@ _AUTHORITY: _Readers = {"grant": _names, "deny": _names, "gate_timeout": partial
 
 
 @dataclass(frozen=True, kw_only=True)
-class ProtocolSettings(Authority):
+class HostSettings:
+    """How a protocol's loops are driven."""
+
+    driver: str | None = None
+    max_steps: int = 25
+    max_transcript_bytes: int = 1 << 20
+    input_denies_gate: bool = False
+    delegates: tuple[str, ...] = ()
+    max_depth: int = 3
+    max_children: int = 16
+
+
+def _protocol_name(node: Node) -> str:
+    try:
+        return check_protocol(node.text())
+    except InvalidRequestError:
+        node.expected('a protocol\'s name, such as "research@1"')
+
+
+HOST_KEYS: _Readers = {
+    "driver": Node.text,
+    "max_steps": partial(Node.integer_in, low=1, high=10_000),
+    "max_transcript_bytes": partial(Node.integer_in, low=4096, high=8 << 20),
+    "input_denies_gate": Node.boolean,
+    "delegates": lambda node: tuple(map(_protocol_name, node.items())),
+    "max_depth": partial(Node.integer_in, low=1, high=16),
+    "max_children": partial(Node.integer_in, low=1, high=1000),
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class ProtocolSettings(Authority, HostSettings):
     actions: dict[str, dict[str, Any]] = field(default_factory=dict)
 
 
-_PROTOCOL: _Readers = {**_AUTHORITY, "actions": _actions}
+_PROTOCOL: _Readers = {**_AUTHORITY, **HOST_KEYS, "actions": _actions}
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from itertools import islice
 
-UNIT_SECONDS = {"d": 86_400, "h": 3_600, "m": 60, "s": 1}
+from loopq_worker.durations import UNIT_SECONDS
 
 
 def shorten(text: str, limit: int) -> str:

@@ -36,7 +36,10 @@ class Launcher:
         programs: Sequence[Program],
         on_ended: Callable[[list[Ended]], None],
         on_lines: Callable[[int, list[bytes]], None] | None = None,
+        witness: int | None = None,
     ) -> None:
+        """Each launcher process holds the descriptor `witness` open until its programs are dead."""
+        self._witness = () if witness is None else (witness,)
         self._programs = [msgspec.structs.replace(each, folder=os.path.abspath(each.folder)) for each in programs]
         self._on_ended = on_ended
         self._on_lines = on_lines
@@ -167,7 +170,8 @@ class Launcher:
         with theirs:
             try:
                 self._process: subprocess.Popen[bytes] = subprocess.Popen(
-                    [sys.executable, "-I", "-S", "-X", "utf8", _BOOT],
+                    [sys.executable, "-I", "-S", "-X", "utf8", _BOOT, *map(str, self._witness)],
+                    pass_fds=self._witness,
                     stdin=theirs.fileno(),
                     stdout=subprocess.PIPE,
                     cwd="/",

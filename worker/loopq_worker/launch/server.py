@@ -8,6 +8,7 @@ import resource
 import select
 import selectors
 import signal
+import sys
 from collections import deque
 from itertools import islice
 from typing import TYPE_CHECKING, Any
@@ -290,6 +291,8 @@ def main() -> None:
         signal.signal(number, signal.SIG_DFL)
     # A service manager may send these to every process. The worker decides what they mean.
     signal.pthread_sigmask(signal.SIG_SETMASK, {signal.SIGINT, signal.SIGTERM, signal.SIGHUP})
+    for witness in sys.argv[1:]:
+        os.set_inheritable(int(witness), False)
     link = wire.Wire(0)
     messages: list[wire.Message] | None = []
     while not messages:

@@ -4,14 +4,17 @@ import asyncio
 import math
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TYPE_CHECKING, TypeVar
 
 from loopq.errors import StoreError
 from loopq.store import exchange
+from loopq.store.client import Store
 from loopq.store.exchange import Advance, Exchange, Exchanged, Joined, Lines
 from loopq.store.flow import Flow, T
 from loopq.store.retry import Transient
 from loopq_worker.launch import clock
+from loopq_worker.runtime import mail
 from loopq_worker.runtime.logs import log
 from loopq_worker.runtime.slots import Held, Slots
 
@@ -49,7 +52,7 @@ class Lease:
         self._worker, self._store, self._run = worker, worker.store, worker.runner.run
         self._slots: Slots = worker.slots
         self._woken = asyncio.Event()
-        self._chores_due = asyncio.Event()
+        self._chores_due, self._mail_due = asyncio.Event(), asyncio.Event()
         self._seq, self._epoch, self._seen = 0, "", 0
         self._renewed_at = -math.inf
         self._failing = self._unconfirmed = False
@@ -66,7 +69,8 @@ class Lease:
     async def serve(self) -> str | None:
         """Exchange until the worker has drained; or until the lease is gone, and then give the reason."""
         async with asyncio.TaskGroup() as group:
-            sides = [group.create_task(side()) for side in (self._listen, self._beat, self._do_chores)]
+            duties = self._tend(self._chores_due, exchange.chores), self._tend(self._mail_due, mail.deliver)
+            sides = [group.create_task(side) for side in (self._listen(), self._beat(), *duties)]
             try:
                 while self.turns or self.advances or not self._worker.draining:
                     if fenced := await self._exchange():
@@ -97,14 +101,18 @@ class Lease:
         output = _batch(self.output)
         advances = [] if self.output else _batch(self.advances)  # a step's lines are stored before its end
         want = min(self._slots.reserve(self), BATCH)
-        request = Exchange(self.id, self._seq, self._epoch, self._seen, False, want, [], advances, output)
+        retries, self._store.retries = self._store.retries, 0
+        offers = self._slots.offers()
+        request = Exchange(
+            self.id, self._seq, self._epoch, self._seen, False, want, offers, advances, output, False, retries
+        )
         sent_at, self._unconfirmed = 0.0, bool(advances)
 
         def attempt() -> Flow[tuple[Exchanged, list[bytes]]]:
             nonlocal sent_at
             sent_at = clock()
             request.renew = sent_at >= self._renewed_at + self._worker.options.beat * 0.9
-            request.offers = [] if self._worker.draining else self._slots.offers()
+            request.draining = self._worker.draining
             try:
                 return (yield from exchange.exchange(self._store, self.partition, request))
             except (Transient, StoreError):
@@ -121,6 +129,8 @@ class Lease:
             self._slots.take(self, advances, answer, payloads)
             if answer.chores:
                 self._chores_due.set()
+            if answer.mail:
+                self._mail_due.set()
             for fault in answer.faults:
                 log.error("damaged_key", partition=self.partition, error=fault)
         self._slots.settle(self, answer.more, answer.limited)
@@ -165,12 +175,11 @@ class Lease:
             await asyncio.sleep(self._worker.options.beat)
             self.wake()
 
-    async def _do_chores(self) -> None:
+    async def _tend(self, due: asyncio.Event, duty: Callable[[Store, int], Flow[bool | None]]) -> None:
+        """Do a duty whenever it is due, for as long as it says that there is more."""
         while True:
-            await self._chores_due.wait()
-            self._chores_due.clear()
-            try:
-                while await self._run(exchange.chores(self._store, self.partition)):
+            await due.wait()
+            due.clear()
+            with suppress(Transient, StoreError):  # the exchange reports it, and says when to try again
+                while await self._run(duty(self._store, self.partition)):
                     pass
-            except (Transient, StoreError):
-                pass  # the exchange reports it, and asks again

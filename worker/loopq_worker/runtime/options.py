@@ -23,6 +23,7 @@ class Options:
     processes: int
     concurrency: int
     lease: float
+    verbose: bool
 
     @property
     def beat(self) -> float:

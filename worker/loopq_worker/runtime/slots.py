@@ -1,15 +1,19 @@
 """A worker process's slots: the turns that it holds, and their programs."""
 
+from collections.abc import Callable
 from itertools import count
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
-from loopq.store.exchange import Advance, Exchanged, Lines, Offer
-from loopq_worker.config import Config
+from loopq.store.exchange import Advance, Claim, Exchanged, Lines, Offer
+from loopq.store.flow import T
+from loopq_worker.config import Config, Service
 from loopq_worker.launch import Ended, Launcher, clock
 from loopq_worker.runtime.logs import log
+from loopq_worker.runtime.options import Options
 from loopq_worker.runtime.programs import programs_of
+from loopq_worker.turns.opening import open_turn
 from loopq_worker.turns.turn import Turn
 
 if TYPE_CHECKING:
@@ -27,33 +31,45 @@ class Held(Struct, gc=False):
     limit: tuple[str, str] | None = None
 
 
+def _offer(service: Service) -> Offer:
+    actions = service.actions
+    ungated = [
+        name for name, action in service.protocol.actions.items() if service.granted.issuperset(action.capabilities)
+    ]
+    return Offer(
+        service.name,
+        eager={name: True for name in ungated if name != service.hosting.driver},
+        room={name: action.max_concurrent for name, action in actions.items() if action.max_concurrent},
+        background={name: True for name, action in actions.items() if action.background} or None,
+        driver=service.hosting.driver,
+    )
+
+
+def _moved(turn: Turn, move: Callable[..., T], *arguments: object) -> T | Advance:
+    """A turn that loopq itself fails on ends there. Else it would be claimed again, and take every worker down."""
+    try:
+        return move(*arguments)
+    except Exception as error:
+        log.exception("turn_failed", command_id=turn.claim.ref[:36])
+        return turn.break_off(error)
+
+
 class Slots:
     """Leases take turns at the free slots, one at a time and in the order that they found work, so that no partition
     starves another."""
 
-    def __init__(self, config: Config, concurrency: int, verbose: bool) -> None:
+    def __init__(self, config: Config, options: Options, witness: int) -> None:
         programs = programs_of(config)
-        self.launcher = Launcher(list(programs.values()), self._on_ended, self._on_lines)
+        self.launcher = Launcher(list(programs.values()), self._on_ended, self._on_lines, witness)
         self._numbers = {key: number for number, key in enumerate(programs)}
         self._services = {service.name: service for service in config.services}
-        self._free, self._verbose = concurrency, verbose
+        self._free, self._verbose = options.concurrency, options.verbose
         self._jobs: dict[int, Held] = {}
         self._job_numbers = count(1)
         self._asking: Lease | None = None
         self._hungry: dict[Lease, None] = {}
         self._limited: dict[Lease, None] = {}
-        self._offers = {
-            service.name: Offer(
-                service.name,
-                {
-                    name: True
-                    for name, action in service.protocol.actions.items()
-                    if not service.granted.issuperset(action.capabilities)
-                },
-                {name: action.max_concurrent for name, action in service.actions.items() if action.max_concurrent},
-            )
-            for service in config.services
-        }
+        self._offers = {service.name: _offer(service) for service in config.services}
         self._rotation = list(self._offers.values())
         self._stop: str | None = None
 
@@ -82,24 +98,25 @@ class Slots:
 
     def take(self, lease: "Lease", sent: list[Advance], answer: Exchanged, payloads: list[bytes]) -> None:
         """Act on an exchange's answer."""
-        stops, starts = dict(zip(answer.stops[::2], answer.stops[1::2], strict=True)), dict(answer.starts)
+        stops, now = dict(zip(answer.stops[::2], answer.stops[1::2], strict=True)), clock() + lease.clock_offset
         for ref, reason in stops.items():
             if held := lease.turns.get(ref):
                 self._stop_turn(held, reason)
+        starts = {ref: (approver, notes) for ref, approver, notes in answer.starts}
         for move in sent:
-            if move.start:
-                held = lease.turns[move.ref]
-                if move.ref in starts:
-                    held.turn.approver = starts[move.ref] or None  # type: ignore[assignment]
-                    self._spawn(held)
-                else:
-                    self._release(held)
-        now = clock() + lease.clock_offset
+            if move.ref in starts and move.start:
+                self._start(lease.turns[move.ref], *starts[move.ref], now)
+            elif move.start:
+                self._release(lease.turns[move.ref])
         for claim, payload in zip(answer.claims, payloads, strict=True):
-            held = lease.turns[claim.ref] = Held(Turn(claim, self._services[claim.protocol]), lease)
-            held.turn.stop = stops.get(claim.ref) or self._stop
+            turn = open_turn(claim, self._services[claim.protocol], payload)
+            if isinstance(turn, Advance):
+                self._store(lease, claim, turn)
+                continue
+            held = lease.turns[claim.ref] = Held(turn, lease)
+            turn.stop = stops.get(claim.ref) or self._stop
             self._free -= 1
-            self._apply(held, held.turn.begin(payload, now), claim.marked)
+            self._apply(held, _moved(turn, turn.begin, now), now, claim.marked)
 
     def stop_all(self, leases: "list[Lease]") -> None:
         self._stop = "worker_shutdown"
@@ -126,18 +143,20 @@ class Slots:
             if held.job:
                 self.launcher.cancel(held.job)
 
-    def _apply(self, held: Held, move: Advance, marked: bool = False) -> None:
+    def _apply(self, held: Held, move: Advance, now: float, marked: bool = False) -> None:
         turn = held.turn
-        if turn.action and not self._make_room(held):
+        if turn.spawns and not self._make_room(held):
             move = turn.hand_back(move)
         if move.start and marked and not move.gate:
-            return self._spawn(held)
-        held.lease.advances.append(move)
-        held.lease.wake()
+            return self._start(held, "", [], now)
         if not move.start:
             self._release(held)
-        if move.ending and (self._verbose or move.ending.status not in ("performed", "applied")):
-            claim, ending = turn.claim, move.ending
+        return self._store(held.lease, turn.claim, move)
+
+    def _store(self, lease: "Lease", claim: Claim, move: Advance) -> None:
+        lease.advances.append(move)
+        lease.wake()
+        if (ending := move.ending) and (self._verbose or ending.status not in ("performed", "applied")):
             log.info(
                 "outcome",
                 command_id=claim.ref[:36],
@@ -148,7 +167,6 @@ class Slots:
                 status=ending.status,
                 reason=ending.reason,
             )
-        return None
 
     def _make_room(self, held: Held) -> bool:
         """There may be none: a later step can be a limited action, and a resent exchange can bring too many turns."""
@@ -175,10 +193,10 @@ class Slots:
         self._leave_room(held)
         self._free += 1
 
-    def _spawn(self, held: Held) -> None:
+    def _start(self, held: Held, approver: str, notes: list[str], now: float) -> None:
         turn = held.turn
-        if turn.stop:
-            return self._apply(held, turn.halt())
+        if move := _moved(turn, turn.started, approver, notes, now):
+            return self._apply(held, move, now)
         assert turn.action
         held.job = next(self._job_numbers)
         self._jobs[held.job] = held
@@ -186,17 +204,17 @@ class Slots:
         return None
 
     def _on_ended(self, batch: list[Ended]) -> None:
-        now = clock()
+        moment = clock()
         for ended in batch:
             held = self._jobs.pop(ended.job)
-            held.job, turn = 0, held.turn
+            held.job, turn, now = 0, held.turn, moment + held.lease.clock_offset
             self._leave_room(held)
             assert turn.action
             if ended.how == "lapsed":
-                self._apply(held, turn.hand_back())
+                self._apply(held, turn.hand_back(), now)
                 continue
             confinement = self.launcher.confinement(self._numbers[turn.service.name, turn.action.name])
-            self._apply(held, turn.step_ended(ended, confinement, now + held.lease.clock_offset))
+            self._apply(held, _moved(turn, turn.step_ended, ended, confinement, now), now)
         self._wake_next()
 
     def _on_lines(self, job: int, lines: list[bytes]) -> None:
@@ -208,8 +226,6 @@ class Slots:
             size += len(line) + 1
             if size >= LINES_BYTES or end == len(lines):
                 text = b"\n".join(lines[start:end]).decode(errors="replace")
-                held.lease.output.append(
-                    Lines(claim.ref, claim.loop, str(claim.name or ""), turn.action.name, turn.cursor, text)
-                )
+                held.lease.output.append(Lines(claim.ref, claim.loop, claim.name, turn.action.name, turn.cursor, text))
                 start, size = end, 0
         held.lease.wake()

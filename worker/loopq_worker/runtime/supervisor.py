@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import os
+import select
 import selectors
 import signal
 import socket
@@ -28,6 +29,7 @@ from loopq_worker.runtime.programs import check_confinement
 from loopq_worker.runtime.worker import Worker
 
 START_PATIENCE = 3.0
+LAUNCHER_PATIENCE = 3.0
 RESTART_INTERVAL = 1.0
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 OPT_INS = {"flag": "--unconfined-bindings", "file": "unconfined_bindings in the bindings file"}
@@ -38,13 +40,14 @@ class _Child:
     name: str
     pid: int
     line: socket.socket
+    witness: int  # a pipe that ends when the process and its launcher have both gone
     born: float = field(default_factory=time.monotonic)
     said: bytes = b""
 
 
 class Supervisor:
-    def __init__(self, config: Config, options: Options, verbose: bool = False) -> None:
-        self._config, self._options, self._verbose = config, options, verbose
+    def __init__(self, config: Config, options: Options) -> None:
+        self._config, self._options = config, options
         # A lost reply must be noticed well within the lease.
         timeout = min(options.endpoint.timeout, max(0.5, options.lease / 4))
         self._store = Store(structs.replace(options.endpoint, timeout=timeout), options.namespace, START_PATIENCE)
@@ -119,6 +122,7 @@ class Supervisor:
     def _fork(self) -> None:
         name = os.urandom(6).hex()
         ours, theirs = socket.socketpair()
+        witness, held_open = os.pipe()
         self._runner.close()
         gc.freeze()  # what is loaded stays shared, and out of the collector's way
         signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)  # until the child has its own handlers
@@ -128,12 +132,13 @@ class Supervisor:
                 signal.set_wakeup_fd(-1)
                 for line in ours, *(each.line for each in self._children):
                     line.close()
-                status = child.main(Worker(name, self._config, self._options, self._store, self._verbose), theirs)
+                status = child.main(Worker(name, self._config, self._options, self._store, held_open), theirs)
             finally:
                 os._exit(status)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
         theirs.close()
-        self._children.append(_Child(name, pid, ours))
+        os.close(held_open)
+        self._children.append(_Child(name, pid, ours, witness))
         self._selector.register(ours, selectors.EVENT_READ, self._children[-1])
 
     def _hear(self, each: _Child) -> None:
@@ -167,13 +172,14 @@ class Supervisor:
                 self._stop()
         elif status:
             log.error("worker_process_died", pid=each.pid, status=status)
-        if status:
+        # A frozen launcher's programs may still run. The lease is then left to run out, which kills them.
+        if status and select.select([each.witness], [], [], LAUNCHER_PATIENCE)[0]:
             self._retire(each.name + "/")
+        os.close(each.witness)
         self._births.append(each.born + RESTART_INTERVAL)
 
     def _retire(self, id_start: str) -> None:
         """End a dead process's leases now. If the store is away, they run out by themselves."""
-        time.sleep(0.1)
         with suppress(LoopqError):
             for partition in range(len(self._store.prefixes)):
                 while self._runner.run(self._store.retry(partial(exchange.retire, self._store, partition, id_start))):

@@ -26,10 +26,10 @@ def _ms(seconds: float | None) -> int | None:
 class Worker:
     """`store` is open already. `name` starts the id of each of its leases."""
 
-    def __init__(self, name: str, config: Config, options: Options, store: Store, verbose: bool) -> None:
+    def __init__(self, name: str, config: Config, options: Options, store: Store, witness: int) -> None:
         self.name, self.options, self.store, self._config = name, options, store, config
         self.runner = AsyncRunner(store)
-        self.slots = Slots(config, options.concurrency, verbose)
+        self.slots = Slots(config, options, witness)
         self.draining = False
         self.joined = asyncio.Event()
         self._orphaned = False
@@ -84,7 +84,7 @@ class Worker:
         return Join(
             worker=id,
             lease=int(self.options.lease * 1000),
-            digests={service.name: service.protocol.digest for service in services},
+            digests={service.name: service.digest for service in services},
             about=msgspec.json.encode(about).decode(),
             keep_ids=_ms(settings.keep_ids),
             keep_results=_ms(settings.keep_results),
@@ -98,8 +98,8 @@ class Worker:
                 if conflict := (await lease.join()).conflict:
                     other = msgspec.json.decode(conflict[1], type=WorkerInfo)
                     raise ConfigError(
-                        f"the worker on {other.host} (pid {other.pid}) serves {conflict[0]} from a document that "
-                        "decides differently: stop it first, or give this document a new revision"
+                        f"the worker on {other.host} (pid {other.pid}) serves {conflict[0]} with a document or "
+                        "driver that decides differently: stop it first, or make this a new revision"
                     )
                 self._unjoined.discard(partition)
                 if not self._unjoined:

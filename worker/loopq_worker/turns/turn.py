@@ -1,88 +1,89 @@
-"""One input's turn: which step is next, whether it may start, and what its end leads to."""
+"""What every turn does: put a step to the governor, start it, and record how it ended."""
 
+from abc import ABC, abstractmethod
 from typing import Any
 from uuid import UUID, uuid4
 
 import msgspec
 
 from loopq import ids
-from loopq.commands import Compact, SubagentResult, ToolUseBlock, UserInput, unmarshal_command
-from loopq.errors import LoopqError
+from loopq.commands import Command
 from loopq.records import Step
 from loopq.requests import first_attempt
-from loopq.store.exchange import Advance, Claim, Ending, GateRequest
+from loopq.store.exchange import Advance, Claim, Ending, GateRequest, Hosted, Hosting
 from loopq_worker import sandbox
 from loopq_worker.config import BoundAction, Service
 from loopq_worker.config.nodes import suggest
 from loopq_worker.governor import Evidence
-from loopq_worker.governor.decision import ADMISSIBLE
 from loopq_worker.governor.wording import quote
 from loopq_worker.launch.records import Ended
-from loopq_worker.turns import steps
+from loopq_worker.turns import children, steps
+
+MAX_NAME_CHARS = 256
 
 _NO_EVIDENCE = Evidence.load("")
+_NO_HOSTING = Hosting()
 
 
-class Turn:
+class Turn(ABC):
     """Each method that moves the turn gives an `Advance` to store. While the last one asks for a start, `action` is
     what will run once the store has the start mark. `now` is in seconds on the store's clock."""
 
     action: BoundAction | None = None
     stop: str | None = None
     """Why it must stop, once it must."""
-    approver: str | None = None
+    _arguments = b""
+    _approver: str | None = None
 
-    def __init__(self, claim: Claim, service: Service, governed: bool = True) -> None:
-        self.claim, self.service, self.cursor, self._governed = claim, service, claim.cursor, governed
+    def __init__(self, claim: Claim, service: Service, command: Command) -> None:
+        self.claim, self.service, self.command, self.cursor = claim, service, command, claim.cursor
+        self._hosting = claim.hosting or _NO_HOSTING
         self._evidence = Evidence.load(claim.evidence) if claim.evidence else _NO_EVIDENCE
-        self._conclusions = claim.conclusions
+        self._conclusions, self._children = claim.conclusions, self._hosting.children
 
-    def begin(self, payload: bytes, now: float) -> Advance:
-        """Whatever reached the stream is validated again, since not everything comes through a producer."""
-        move = self._move()
-        try:
-            command = unmarshal_command(payload)
-        except LoopqError as error:
-            return self._end(move, "rejected", "invalid_command", f"{type(error).__name__}: {error}"[:1000])
-        assert command.command_id
-        if command.command_id.hex != self.claim.ref[:36].replace("-", ""):
-            return self._end(move, "rejected", "invalid_command", "it was written to the stream without admission")
-        self._command = command
-        if isinstance(command, UserInput):
-            self._calls = [block for block in command.blocks if isinstance(block, ToolUseBlock)]
-            if self._calls:
-                return self._plan(move, now)
-            return self._end(
-                move, "rejected", "no_driver", f"it names no action, and {self.service.name} has no driver"
-            )
-        if isinstance(command, SubagentResult):
-            return self._end(move, "applied")
-        if isinstance(command, Compact):
-            return self._end(move, "ignored", "no_driver", f"{self.service.name} has no driver")
-        return self._end(move, "rejected", "invalid_command", f"{type(command).__name__} is not an input")
+    @abstractmethod
+    def begin(self, now: float) -> Advance: ...
+
+    @abstractmethod
+    def _step_done(self, move: Advance, step: Step, now: float) -> Advance:
+        """Record a step that had its start mark, and go on."""
+
+    @property
+    def spawns(self) -> bool:
+        """Whether `action` runs here, rather than being handed on to run in the background."""
+        return bool(self.action and (self._hosting.process or not self.action.background))
+
+    def started(self, approver: str, notes: list[str], now: float) -> Advance | None:
+        """The store has the start mark. Gives None if the program is to be spawned."""
+        assert self.action
+        self._approver = approver or self._hosting.approver
+        if self.stop:
+            return self._halt(self._move(), self.action.name)
+        if self.spawns:
+            return None
+        move, step = self._move(), Step(self.action.name, "performed", effect_possible=True, decided_by=self._approver)
+        child = children.process(self, self.action.name, self._arguments, self._approver, self._hosting.intent)
+        step.report = {"handle": child.command_id}
+        self._hosted(move).children.append(child)
+        self._children += 1
+        return self._step_done(move, step, now)
 
     def stdin(self) -> bytes:
         assert self.action
-        arguments = self._arguments()
         if not self.action.context:
-            return arguments
-        return b'{"arguments":%b,"context":%b}' % (arguments, msgspec.json.encode(self._context()))
+            return self._arguments
+        return b'{"arguments":%b,"context":%b}' % (self._arguments, msgspec.json.encode(self._context()))
 
     def step_ended(self, ended: Ended, confinement: str, now: float) -> Advance:
         action, move = self.action, self._move()
         assert action
         step = Step(action.name, "performed", confinement=confinement, opt_in=self.service.opt_in)
-        step.decided_by, self.approver = self.approver, None
-        reported = steps.judge(step, ended, action.argv[0], self.stop)
-        if step.status != "performed":
-            if step.status == "refused" and not step.opt_in and (hint := sandbox.hint(step.stderr)):
-                step.message += f"\n{hint}"
-            return self._fail(move, step)
-        if reported:
-            self._record(move, step, reported, now)
-        move.steps.append(steps.stored(step))
-        self.cursor += 1
-        return self._end(move, "performed") if self.cursor == len(self._calls) else self._plan(move, now)
+        step.decided_by = self._approver
+        if reported := steps.judge(step, ended, action.argv[0], self.stop):
+            step.undeclared_evidence = self._gather(move, action.name, reported, now)
+        if step.status == "refused" and not step.opt_in and (hint := sandbox.hint(step.stderr)):
+            step.message += f"\n{hint}"
+        return self._step_done(move, step, now)
 
     def hand_back(self, move: Advance | None = None) -> Advance:
         """Give the turn up before `action` starts, for any worker to go on with."""
@@ -92,65 +93,111 @@ class Turn:
         self.action = None
         return move
 
-    def halt(self, move: Advance | None = None) -> Advance:
-        """End a turn that must stop before its next step."""
-        assert self.stop
-        step = Step(self._calls[self.cursor].name[:256], "cancelled", self.stop, steps.STOPPED_BY[self.stop])
-        return self._fail(move or self._move(), step)
+    def break_off(self, error: Exception) -> Advance:
+        """End a turn that cannot go on, whatever state it is in."""
+        message = f"the worker could not go on with it ({type(error).__name__}); see the worker's log"
+        step = Step(self.action.name if self.action else "", "lost", "worker_fault", message, effect_possible=True)
+        self.action = None
+        return Advance(
+            self.claim.loop, self.claim.ref, [steps.stored(step)], ending=Ending("lost", step.reason, message)
+        )
 
     def _move(self) -> Advance:
         return Advance(self.claim.loop, self.claim.ref, [])
 
-    def _arguments(self) -> bytes:
-        return bytes(self._calls[self.cursor].input)
+    def _hosted(self, move: Advance) -> Hosted:
+        move.hosted = move.hosted or Hosted([])
+        return move.hosted
+
+    def _record(self, move: Advance, step: Step) -> None:
+        move.steps.append(steps.stored(step))
+        self.cursor += 1
 
     def _end(self, move: Advance, status: str, reason: str | None = None, message: str | None = None) -> Advance:
         self.action, move.ending = None, Ending(status, reason, message)
         return move
 
     def _fail(self, move: Advance, step: Step) -> Advance:
-        move.steps.append(steps.stored(step))
+        self._record(move, step)
         return self._end(move, step.status, step.reason, step.message)
 
-    def _plan(self, move: Advance, now: float) -> Advance:
-        if self.stop:
-            return self.halt(move)
-        service, name = self.service, self._calls[self.cursor].name
-        action = service.actions.get(name)
-        if not action:
-            message = f"{service.name} has no action {quote(name)}{suggest(name[:256], service.actions)}"
-            return self._fail(move, Step(name[:256], "rejected", "unknown_action", message))
-        if action.schema and (problem := action.check_arguments(self._arguments())):
-            return self._fail(move, Step(name, "rejected", "invalid_arguments", problem))
-        decision = ADMISSIBLE
-        if self._governed:
-            decision = service.protocol.decide(name, self._evidence, now, service.granted, service.denied)
-        if decision.status == "blocked":
-            step = Step(name, "rejected", "denied" if decision.denied else "blocked", decision.explain())
-            step.decided_by = "operator" if decision.denied else None
-            return self._fail(move, step)
-        if decision.needs:
-            timeout = int(service.gate_timeout * 1000) if service.gate_timeout else None
-            move.gate = GateRequest(str(uuid4()), decision.needs, self._arguments().decode(), timeout)
-        self.action, move.cursor, move.action, move.start = action, self.cursor, name, True
-        return move
+    def _halt(self, move: Advance, name: str) -> Advance:
+        assert self.stop
+        return self._fail(move, Step(name[:MAX_NAME_CHARS], "cancelled", self.stop, steps.STOPPED_BY[self.stop]))
 
-    def _record(self, move: Advance, step: Step, reported: list[tuple[str, str]], now: float) -> None:
+    def _propose_call(self, move: Advance, name: str, arguments: bytes, now: float) -> Step | None:
+        """Make the move ask to start a tool call, or give the step that rejects it."""
+        service = self.service
+        action = service.actions.get(name)
+        if not action or name == service.hosting.driver:
+            advice = ": it is the driver" if action else suggest(name[:MAX_NAME_CHARS], service.actions)
+            message = f"{service.name} has no action {quote(name)} to call{advice}"
+            return Step(name[:MAX_NAME_CHARS], "rejected", "unknown_action", message)
+        if action.schema and (problem := action.check_arguments(arguments)):
+            return Step(name, "rejected", "invalid_arguments", problem)
+        if (
+            action.background
+            and not self._hosting.process
+            and (refusal := children.refuse_process(self._children, arguments))
+        ):
+            return Step(name, "rejected", *refusal)
+        return self._propose(move, action, arguments, now)
+
+    def _propose(self, move: Advance, action: BoundAction, arguments: bytes, now: float) -> Step | None:
+        service, name = self.service, action.name
+        if self._hosting.process:
+            # Its precondition held, and it was approved, when its loop started it. A denial still stands.
+            if denied := service.denied.intersection(service.protocol.actions[name].capabilities):
+                return Step(name, "rejected", "denied", f"{quote(min(denied))} is denied", decided_by="operator")
+        else:
+            decision = service.protocol.decide(name, self._evidence, now, service.granted, service.denied)
+            if decision.denied:
+                return Step(name, "rejected", "denied", decision.explain(), decided_by="operator")
+            if decision.status == "blocked":
+                return Step(name, "rejected", "blocked", decision.explain())
+            if decision.needs:
+                move.gate = self._gate("approval", arguments, decision.needs)
+        self.action, self._arguments = action, arguments
+        move.cursor, move.action, move.start = self.cursor, name, True
+        return None
+
+    def _gate(self, kind: str, arguments: bytes, needs: tuple[str, ...] = ()) -> GateRequest:
+        timeout = int(self.service.gate_timeout * 1000) if self.service.gate_timeout else None
+        return GateRequest(str(uuid4()), kind, needs, arguments.decode(), timeout)
+
+    def _gather(self, move: Advance, action: str, reported: list[tuple[str, str]], at: float) -> list[str]:
+        """Add an action's evidence to the loop's. Gives the kinds that it may not produce."""
         protocol = self.service.protocol
-        declared = protocol.actions[step.action].may_produce
-        undeclared = dict.fromkeys(kind[:256] for kind, _ in reported if kind not in declared)
-        step.undeclared_evidence = list(undeclared)[: steps.UNDECLARED_SHOWN]
-        self._evidence = protocol.record(self._evidence, [item for item in reported if item[0] in declared], now)
-        conclusions = protocol.conclusions(self._evidence, now)
-        move.evidence, move.conclusions = self._evidence.dump(), conclusions
-        move.reached = [name for name in conclusions if name not in self._conclusions]
-        self._conclusions = conclusions
+        declared = protocol.actions[action].may_produce
+        if not self._hosting.process:  # a background action's evidence is for the loop that started it
+            self._evidence = self._with(self._evidence, action, reported, at)
+            conclusions = protocol.conclusions(self._evidence, at)
+            move.evidence, move.conclusions = self._evidence.dump(), conclusions
+            move.reached = [*(move.reached or ()), *(name for name in conclusions if name not in self._conclusions)]
+            self._conclusions = conclusions
+        undeclared = dict.fromkeys(kind[:MAX_NAME_CHARS] for kind, _ in reported if kind not in declared)
+        return list(undeclared)[: steps.UNDECLARED_SHOWN]
+
+    def _with(self, evidence: Evidence, action: str, reported: list[tuple[str, str]], at: float) -> Evidence:
+        declared = self.service.protocol.actions[action].may_produce
+        return self.service.protocol.record(evidence, [item for item in reported if item[0] in declared], at)
+
+    def _noted_evidence(self, notes: list[str]) -> list[tuple[str, list[tuple[str, str]], float]]:
+        """That of the background actions which were started under the present intent."""
+        return [
+            (note.action, note.evidence, note.at)
+            for note in children.read_notes(notes)
+            if note.evidence and note.intent == self._hosting.intent and note.action in self.service.actions
+        ]
+
+    def _gather_notes(self, move: Advance, notes: list[str]) -> None:
+        for noted in self._noted_evidence(notes):
+            self._gather(move, *noted)
 
     def _context(self) -> dict[str, Any]:
-        claim, command_id = self.claim, self._command.command_id
+        claim, command_id = self.claim, self.command.command_id
         session_id = UUID(claim.loop[-36:])
-        # A one-off command is its own session, and so is each resubmission of it.
-        scope = "" if session_id == command_id else session_id
+        cause = self.command.cause if self._hosting.process else None
         return {
             "protocol": claim.protocol,
             "session": claim.session_name or None,
@@ -159,6 +206,13 @@ class Turn:
             "loop_id": claim.loop[:36],
             "command_id": command_id,
             "step": self.cursor,
-            "approver": self.approver,
-            "idempotency_key": ids.derive(first_attempt(self._command), f"step:{scope}:{self.cursor}"),
+            "approver": self._approver,
+            "idempotency_key": cause.step_id if cause else self.step_key(),
         }
+
+    def step_key(self) -> UUID:
+        """The same for this step of a command and of its resubmissions."""
+        session_id = UUID(self.claim.loop[-36:])
+        # A one-off command is its own session, and so is each resubmission of it.
+        scope = "" if session_id == self.command.command_id else session_id
+        return ids.derive(first_attempt(self.command), f"step:{scope}:{self.cursor}")

@@ -7,6 +7,7 @@
 
 -- A worker that joined after the last snapshot is on no list. This long after a restart, it has spoken up.
 local OBJECTION_MS = 1500
+local SAMPLE_MS = 5000
 local TRIM = 2000
 local MAX_LOG_BYTES = 64 * 2 ^ 20
 
@@ -78,7 +79,31 @@ local function trim_logs()
   return true
 end
 
+-- `history` holds an hour of running totals, newest first: {time, performed, other outcomes, unfinished, timed turns,
+-- milliseconds waited, milliseconds run}.
+local function sample()
+  if now < (meta.sample_at or 0) then return end
+  meta.sample_at, dirty = (math.floor(now / SAMPLE_MS) + 1) * SAMPLE_MS, true
+  local totals = { now, 0, 0, 0, 0, 0, 0 }
+  local columns = { performed = 2, applied = 2, ignored = 2, queued = 4, running = 4, waiting = 4, held = 4 }
+  local function add(key, column_of)
+    local fields = call('HGETALL', P .. key)
+    for i = 1, #fields, 2 do
+      local column = column_of(fields[i]:match('^(%S+) ?(%S*)'))
+      if column then totals[column] = totals[column] + fields[i + 1] end
+    end
+  end
+  add('counts', function(state) return columns[state] or 3 end)
+  add('timings', function(kind, bucket)
+    if bucket == 'sum' then return kind == 'wait' and 6 or 7 end
+    return kind == 'run' and 5
+  end)
+  call('LPUSH', P .. 'history', pack(totals))
+  call('LTRIM', P .. 'history', 0, 3600000 / SAMPLE_MS)
+end
+
 return commit(function()
+  isolated(sample)
   return isolated(recover) or isolated(sweep) or isolated(time_out_gates) or isolated(release) or isolated(trim)
     or isolated(trim_logs) or false
 end)

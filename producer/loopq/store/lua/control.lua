@@ -1,11 +1,12 @@
 -- Admit one control command and apply it.
 --
 -- Request: the item: {id, session, loop?, protocol?, name?, session_name?, type, fingerprint, nonce, payload, by,
---   target?, gate?, always?, notice?}
+--   target?, gate?, always?, answer?, note?}
 -- Answer: {its verdict, whether a sweep is left to advance}
 -- Events: admitted, and those of what it ends or resolves; its own outcome once that has happened.
 --include sweeps
 
+local NOTES_KEPT = 1000
 local item = request
 local lref = item.loop and loop_ref(item.loop, item.session)
 local effects = {}
@@ -14,13 +15,15 @@ local function ignore(ack, reason, message)
   ack.reason, ack.message = reason, message
 end
 
-local function cancel(c, ack, l)
+local function cancel(c, ack)
   local target = find_command(item.target, c.session)
-  if not target or target.loop ~= c.loop or not target.intent then
+  -- Delegated work may be named through the loop that it works for.
+  if not (target and target.intent and (target.loop == c.loop or target.link and target.link.loop == c.loop)) then
     return ignore(ack, 'not_found', 'the loop has no such input')
   end
   ignore(ack, 'already_ended', 'the target ended by itself')
   if target.status then return end
+  local l = load_loop(loop_ref(target.loop, target.session))
   if c.type == 'CancelQueuedInput' and l.current == target.ref and l.turn then
     return ignore(ack, 'already_started', 'the target has started')
   end
@@ -44,15 +47,18 @@ function effects.Shutdown(c, ack, l)
   ignore(ack, 'already_closed', 'it was closed before')
   -- A one-off loop leaves nothing behind, so it needs no mark.
   ack.applied = not (l and l.once) and call('SADD', P .. 'closed', lref or 'session:' .. c.session) == 1
-  begin_sweep(c, 'shutdown', lref)
+  begin_sweep(c, 'shutdown', lref, l and l.children and true)
 end
 
 local function reply_to_gate(c, ack, l)
   local gate = l and l.state == 'waiting' and l.turn.gate
   if not gate or gate.id ~= item.gate then return ignore(ack, 'stale', 'that gate is not open') end
-  if c.type == 'ProvideUserInput' then return ignore(ack, 'wrong_kind', 'that gate waits for an approval') end
+  if gate.kind ~= (item.answer and 'question' or 'approval') then
+    return ignore(ack, 'wrong_kind', 'that gate waits for ' .. (gate.kind == 'approval' and 'an approval' or 'an answer'))
+  end
   local target = load_command(l.current)
   note_touched(ack, target.id)
+  if item.answer then return reply_at_gate(l, target, 'answered', { by = item.by, text = item.answer }) end
   if c.type == 'DenyToolCall' then return deny_gate(l, target, item.by, 'denied by ' .. item.by) end
   approve_gate(l, target, item.by)
   if item.always then
@@ -63,15 +69,21 @@ local function reply_to_gate(c, ack, l)
 end
 effects.ApproveToolCall, effects.DenyToolCall, effects.ProvideUserInput = reply_to_gate, reply_to_gate, reply_to_gate
 
-function effects.ProcessNotification(_, ack)
+-- The note waits for the loop's next turn.
+function effects.ProcessNotification(c, ack, l)
   ack.applied = true
+  if not l then return end
+  call('ZADD', P .. 'notes:' .. lref, c.seq, item.note)
+  call('ZREMRANGEBYRANK', P .. 'notes:' .. lref, 0, -NOTES_KEPT - 1)
+  l.notes = true
+  save_loop(l)
 end
 
 local function admit()
   local known, ref = find_command(item.id, item.session)
   if known then return answer_known(known, item) end
   local l = lref and load_loop(lref)
-  if l and item.protocol and item.protocol ~= l.protocol then return { 'other_protocol', l.protocol } end
+  if not runs(l, item.protocol) then return { 'other_protocol', l.protocol } end
 
   local c = number_command(item, ref)
   local ack = { pending = 0, count = 0, touched = {}, by = item.by, name = l and l.name or item.name }

@@ -1,16 +1,17 @@
 -- Store what a worker has done, and give it as many new turns as it has free slots.
 --
--- Request: {worker, seq, epoch, seen, renew, want, offers, advances, output}
+-- Request: {worker, seq, epoch, seen, renew, draining, want, offers, advances, output, retries}
 --   seq       a resend of the last exchange changes nothing, and is answered from what that exchange left
 --   epoch     with `seen`: the count of changes that the worker has had confirmed
 --   advances  for each turn that moved: its ended steps, the loop's evidence, and what comes next
 --   output    lines that running actions wrote to stderr
 -- Answer: {fenced} if the lease is gone; else {now, epoch, changes, claims, starts, stops, more, limited, chores,
---   faults}.
+--   mail, faults}.
 --   Each claim's bytes are attached. A turn that asked to start a step and is not in `starts` has left the worker.
 -- Events: started, step_ended, concluded, gate_opened, outcome.
 --include workers
 --include claims
+--include admission
 
 local id, seq = request.worker, request.seq
 
@@ -39,7 +40,7 @@ local function testify()
 end
 
 local function describe_start(l)
-  return { l.current, l.turn.approval and l.turn.approval.by or false }
+  return { l.current, l.turn.approval and l.turn.approval.by or '', notes_of(l) }
 end
 
 local function start_step(l, c, gate)
@@ -53,6 +54,32 @@ local function start_step(l, c, gate)
   return describe_start(l)
 end
 
+-- A child is a one-off loop of its parent's session.
+local function admit_child(l, fields)
+  admit_input(fields, 0, { max_backlog = math.huge })
+  local child = load_loop(loop_ref(fields[3], fields[2]))
+  if not child or child.ancestors then return end
+  child.ancestors, l.children = { [l.ref] = true }, (l.children or 0) + 1
+  for ref in pairs(l.ancestors or {}) do child.ancestors[ref] = true end
+end
+
+local function store_hosting(l, hosted)
+  local turn, transcript = l.turn, P .. 't:' .. l.ref
+  if hosted.replace then
+    call('SET', transcript, hosted.said)
+  elseif hosted.said ~= '' then
+    call('APPEND', transcript, hosted.said)
+  end
+  turn.calls, turn.memo = hosted.calls, hosted.memo
+  if hosted.noted then
+    call('ZREMRANGEBYSCORE', P .. 'notes:' .. l.ref, '-inf', hosted.noted)
+    l.notes = call('EXISTS', P .. 'notes:' .. l.ref) == 1 or nil
+  end
+  for _, fields in ipairs(hosted.children) do
+    if not (turn.stop and fields[16].kind == 'awaited') then admit_child(l, fields) end
+  end
+end
+
 local function advance(move)
   local l = load_loop(move.loop)
   if not (l and l.current == move.ref and l.turn and l.turn.worker == id) then return nil end
@@ -61,7 +88,8 @@ local function advance(move)
   save_loop(l)
   turn.marked = nil
   for i, step in ipairs(steps) do
-    turn.effect, turn.approval = turn.effect or step.effect, nil
+    turn.effect, turn.approval, turn.reply = turn.effect or step.effect, nil, nil
+    turn.known = turn.known or step.reason ~= 'unknown_action' and step.action
     if not (ending and i == #steps) then turn.recorded = call('RPUSH', P .. 'steps:' .. c.ref, step.record) end
     emit('step_ended', c, l.name, step.action, step.status, step.reason)
   end
@@ -69,12 +97,14 @@ local function advance(move)
     l.evidence, l.conclusions = move.evidence, move.conclusions
     for _, conclusion in ipairs(move.reached or {}) do emit('concluded', c, l.name, nil, nil, conclusion) end
   end
+  if move.hosted then store_hosting(l, move.hosted) end
   if ending then
     return end_input(l, c, ending.status, ending.reason, ending.message, steps[1] and steps[#steps].record)
   end
 
-  turn.step, turn.action = move.cursor, move.action
-  if turn.stop or not move.start then return requeue_turn(l, c) end
+  turn.step, turn.action, turn.known = move.cursor, move.action, turn.known or move.action
+  if turn.stop or not (move.start or move.gate) then return requeue_turn(l, c) end
+  if not move.start then return open_gate(l, c, move.gate) end
   return start_step(l, c, move.gate)
 end
 
@@ -87,11 +117,13 @@ local function store_lines(lines)
 end
 
 local function replay(answer)
+  local offers = {}
+  for _, offer in ipairs(request.offers) do offers[offer.protocol] = offer end
   for _, ref in ipairs(call('SMEMBERS', P .. 'turns:' .. id)) do
     local l = load_loop(ref)
     if l.turn.claimed == seq then
       local c = load_command(l.current)
-      table.insert(answer.claims, describe_claim(l, c, payload_of(c)))
+      table.insert(answer.claims, describe_claim(l, c, payload_of(c), offers[l.protocol]))
     elseif l.turn.stamp == seq then
       table.insert(answer.starts, describe_start(l))
     end
@@ -120,14 +152,17 @@ return commit(function()
     for _, lines in ipairs(request.output) do isolated(store_lines, lines) end
     for _, move in ipairs(request.advances) do answer.starts[#answer.starts + 1] = isolated(advance, move) end
     handled_bytes = 0
-    answer.claims, answer.more, answer.limited = claim_turns(request.offers, request.want)
-    if #request.offers == 0 then
+    if request.retries > 0 then redis.pcall('HINCRBY', P .. 'timings', 'retries', request.retries) end
+    if request.draining then
       for protocol in pairs(worker.digests) do
         call('SREM', P .. 'idle:' .. protocol, id)
         if call('LLEN', P .. 'ready:' .. protocol) > 0 then rings[protocol] = 1 end
       end
+    else
+      answer.claims, answer.more, answer.limited = claim_turns(request.offers, request.want)
     end
   end
+  answer.mail = meta.mail and call('ZCOUNT', P .. 'outbox', '-inf', now) > 0
   answer.stops, answer.changes = call('HGETALL', P .. 'stops:' .. id), meta.changes
   return answer
 end)

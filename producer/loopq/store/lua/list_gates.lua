@@ -12,7 +12,7 @@ local function view_gate(id)
   if opened then
     local l = load_loop(ref)
     view.command, view.name, view.session_name, view.protocol = l.current:sub(1, 36), l.name, l.session_name, l.protocol
-    view.action, view.step, view.needs = l.turn.action, l.turn.step, l.turn.gate.needs
+    view.action, view.step, view.needs, view.kind = l.turn.action, l.turn.step, l.turn.gate.needs, l.turn.gate.kind
     view.opened, view.deadline, view.arguments = opened, deadline, arguments
     handled_bytes = handled_bytes + #stored
   end

@@ -1,4 +1,4 @@
--- Delete idle loops, with their evidence, their closed marks, and the bytes and reports of their commands. The
+-- Delete idle loops, with their evidence, transcripts and closed marks, and the bytes and reports of their commands. The
 -- commands' ids stay until they expire, so a resend is still a duplicate.
 --
 -- Request: {loops, idle_ms?}: their refs; how long they must have been idle.
@@ -20,7 +20,7 @@ end
 
 local function delete_loop(ref)
   local id, session = ref:sub(1, 36), ref:sub(-36)
-  call('UNLINK', P .. 'l:' .. ref)
+  call('UNLINK', P .. 'l:' .. ref, P .. 't:' .. ref, P .. 'notes:' .. ref)
   call('ZREM', P .. 'loops', ref)
   call('SREM', P .. 'closed', ref)
   call('ZREM', P .. 'session:' .. session, id)
@@ -36,7 +36,7 @@ return commit(function()
   local deleted = 0
   for i, ref in ipairs(request.loops) do
     local l = load_loop(ref)
-    if l and not l.state and now - l.active_at >= (request.idle_ms or 0) then
+    if l and not l.state and (l.children or 0) == 0 and now - l.active_at >= (request.idle_ms or 0) then
       if not delete_results(l) then
         save_loop(l)
         return { i - 1, deleted }

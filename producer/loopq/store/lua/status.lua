@@ -1,6 +1,6 @@
 -- Read the partition's counters and live workers. The cost does not depend on the backlog.
 --
--- Answer: {counts as field and value in turn, workers, epoch, hold?}
+-- Answer: {counts as field and value in turn, workers, epoch, hold?, gates}
 --include workers
 
 return commit(function()
@@ -16,5 +16,6 @@ return commit(function()
   if doubt and doubt.left > 0 then
     hold = doubt.forgotten and 'forgotten' or doubt.awaiting and 'awaiting_workers' or 'unproven'
   end
-  return { counts = call('HGETALL', P .. 'counts'), workers = workers, epoch = meta.epoch, hold = hold }
+  return { counts = call('HGETALL', P .. 'counts'), workers = workers, epoch = meta.epoch, hold = hold,
+    gates = call('ZCARD', P .. 'gates') }
 end)

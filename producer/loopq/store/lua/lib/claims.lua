@@ -9,7 +9,7 @@ local function adopt_entry(l, entry)
     type = 'Unknown', entry = entry, intent = l.evidence_intent or 0 }, id)
   save_command(c)
   l.backlog, l.current = l.backlog + 1, id
-  count(c.protocol, state_of(c, l), 1)
+  count(l.protocol, state_of(c, l), 1)
   emit('admitted', c, l.name, c.type)
   return c
 end
@@ -32,15 +32,38 @@ local function head_of(l)
   return c, fields[#fields]
 end
 
-local function describe_claim(l, c, payload)
+-- The ends of background actions that the loop has yet to take in, as note and sequence number in turn.
+local function notes_of(l)
+  return l.notes and call('ZRANGE', P .. 'notes:' .. l.ref, 0, -1, 'WITHSCORES') or {}
+end
+
+-- What only drivers and background actions need.
+local function describe_hosting(l, c, offer)
   local turn = l.turn
+  local hosting = { intent = c.intent, notes = notes_of(l), children = l.children, depth = 0, reply = turn.reply }
+  for _ in pairs(l.ancestors or {}) do hosting.depth = hosting.depth + 1 end
+  if c.link and c.link.kind == 'process' then hosting.process, hosting.approver = true, c.link.by end
+  if offer.driver and not (c.steps and c.steps > 0) then
+    hosting.transcript, hosting.memo = call('GET', P .. 't:' .. l.ref) or '', turn.memo
+    hosting.calls, hosting.grants = turn.calls, call('HKEYS', P .. 'grants:' .. c.session)
+    handled_bytes = handled_bytes + #hosting.transcript
+  end
+  return hosting
+end
+
+local function describe_claim(l, c, payload, offer)
+  local turn = l.turn
+  local hosting = (offer.driver or offer.background or l.notes or c.link) and describe_hosting(l, c, offer) or nil
   attach(payload)
-  return { c.ref, l.ref, l.protocol, l.name or false, l.session_name or false, turn.step, turn.marked or false,
-    l.evidence or '', l.conclusions or {} }
+  return { c.ref, l.ref, l.protocol, l.name or '', l.session_name or '', turn.step, turn.marked or false,
+    l.evidence or '', l.conclusions or {}, hosting }
 end
 
 -- Give one loop's turn to the worker, unless it must wait or end. `offer` is what the worker says of this protocol:
--- the actions that may meet a gate, and the room left for those that have a limit.
+--   eager       the actions that never meet a gate
+--   room        how many more it may start of each action that has a limit
+--   background  the actions whose step only hands them on
+--   driver      the driver's name
 local function claim(ref, offer)
   local l = load_loop(ref)
   if not l or l.state ~= 'ready' or l.protocol ~= offer.protocol then return nil end
@@ -55,27 +78,29 @@ local function claim(ref, offer)
     return nil
   end
   local action = l.turn and l.turn.action or c.action
-  local room = action and offer.room[action]
+  local hands_on = offer.background and offer.background[action] and not c.link
+  local limited = action or offer.driver
+  local room = limited and not hands_on and offer.room[limited]
   if room then
     if room <= 0 then
       handled_bytes = handled_bytes + #payload
-      return make_ready(l, action)
+      return make_ready(l, limited)
     end
-    offer.room[action] = room - 1
+    offer.room[limited] = room - 1
   end
 
   l.current = c.ref
   set_state(l, c, 'running')
   if not l.turn then
-    -- The claim is the first step's start mark too, unless that step may have to wait at a gate.
-    l.turn = { step = 0, action = action, marked = action and not offer.gated[action], began = meta.seq,
-      began_at = now }
+    -- The claim is the first step's start mark too, unless something may have to be stored before that step.
+    local marked = action and not l.notes and offer.eager[action]
+    l.turn = { step = 0, action = action, marked = marked, known = marked and action, began = meta.seq, began_at = now }
     if l.evidence_intent ~= c.intent then l.evidence_intent, l.evidence, l.conclusions = c.intent, nil, nil end
     emit('started', c, l.name, action or c.type)
   end
   l.turn.worker, l.turn.stamp, l.turn.claimed = request.worker, request.seq, request.seq
   changed()
-  return describe_claim(l, c, payload)
+  return describe_claim(l, c, payload, offer)
 end
 
 -- Fill up to `want` slots, sharing them among the offered protocols. Gives the claims, whether work is left, and

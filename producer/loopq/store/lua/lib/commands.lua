@@ -8,7 +8,7 @@ local function decode_command(ref, stored)
   local c, id = {}, #ref > 36 and ref:sub(1, 36) or ref
   c.session, c.loop, c.protocol, c.type, c.fingerprint, c.nonce, c.seq, c.admitted, c.user, c.action, c.steps,
     c.entry, c.intent, c.previous, c.fallback, c.suspect, c.watched, c.status, c.reason, c.effect, c.ended,
-    c.detail_size = unpack_all(stored)
+    c.detail_size, c.link = unpack_all(stored)
   if c.loop == true then c.loop = id end
   c.ref, c.id, c.session = ref, id, c.session or c.loop
   return c
@@ -18,7 +18,7 @@ end
 local function encode_command(c)
   return pack(c.session ~= c.loop and c.session, c.loop == c.id or c.loop, c.protocol, c.type, c.fingerprint,
     c.nonce, c.seq, c.admitted, c.user, c.action, c.steps, c.entry, c.intent, c.previous, c.fallback, c.suspect,
-    c.watched, c.status, c.reason, c.effect, c.ended, c.detail_size)
+    c.watched, c.status, c.reason, c.effect, c.ended, c.detail_size, c.link)
 end
 
 local function load_command(ref)
@@ -63,7 +63,10 @@ end
 -- The answer to an id that the session already knows. The nonce tells a resend of this very call from a duplicate.
 local function answer_known(c, item)
   if c.fingerprint ~= item.fingerprint or c.loop ~= item.loop then return { 'collision', c.seq } end
-  if item.protocol and c.protocol and item.protocol ~= c.protocol then return { 'other_protocol', c.protocol } end
+  -- Revisions may differ, as the loop may have been migrated since.
+  if item.protocol and c.protocol and item.protocol:match('^.*@') ~= c.protocol:match('^.*@') then
+    return { 'other_protocol', c.protocol }
+  end
   return receipt_for(c, c.nonce ~= item.nonce)
 end
 
@@ -90,6 +93,10 @@ local function write_outcome(c, name, payload, status, reason, detail)
   emit('outcome', c, name, c.action or c.type, status, reason)
   if c.intent and status ~= 'performed' and status ~= 'applied' and status ~= 'ignored' then
     redis.pcall('XADD', P .. 'failures', '*', 'ref', c.ref)
+  end
+  if c.link then
+    meta.mail = true
+    call('ZADD', P .. 'outbox', now, c.ref)
   end
   if c.watched then
     for _, inbox in ipairs(call('ZRANGE', P .. 'waiters:' .. c.ref, now, '+inf', 'BYSCORE')) do

@@ -1,5 +1,6 @@
 -- Ending inputs, and acknowledging the control commands that ended them.
 --include loops
+--include timings
 
 local TOUCHED_SHOWN = 100
 local STOPPED_BY = {
@@ -35,7 +36,7 @@ end
 local function close_gate(l, c, decision, by)
   local turn = l.turn
   -- What stays is enough to tell a late reply that it is late.
-  call('SET', P .. 'gate:' .. turn.gate.id, pack(l.ref), 'PX', meta.keep_results)
+  if turn.gate.kind ~= 'child' then call('SET', P .. 'gate:' .. turn.gate.id, pack(l.ref), 'PX', meta.keep_results) end
   call('ZREM', P .. 'gates', turn.gate.id)
   call('ZREM', P .. 'deadlines', l.ref)
   emit('gate_resolved', c, l.name, turn.action, decision, cjson.encode({ gate = turn.gate.id, by = by }))
@@ -47,13 +48,12 @@ local function drop_turn(l)
   local worker = l.turn.worker
   if worker then
     call('SREM', P .. 'turns:' .. worker, l.ref)
-    if l.turn.stops then call('HDEL', P .. 'stops:' .. worker, l.current) end
+    if l.turn.stop then call('HDEL', P .. 'stops:' .. worker, l.current) end
     l.turn.worker, l.turn.marked = nil, nil
   end
 end
 
 local function remove_input(l, c)
-  l.backlog, l.active_at = l.backlog - 1, now
   local stream = P .. 's:' .. l.ref
   if c.entry then call('XDEL', stream, c.entry) else call('DEL', P .. 'b:' .. c.ref) end
   if l.backlog == 0 and (not c.entry or call('XLEN', stream) == 0) then
@@ -65,27 +65,67 @@ local function remove_input(l, c)
   save_loop(l)
 end
 
+-- Every tool call in a transcript gets a result, however its turn ends.
+local function close_calls(l, calls, status, reason, message)
+  for i, id in ipairs(calls) do
+    local text = cjson.encode(i == 1 and { status = status, reason = reason, message = message } or { status = 'skipped' })
+    call('APPEND', P .. 't:' .. l.ref, '{"role":"tool","blocks":[{"content":[{"Text":' .. cjson.encode(text)
+      .. ',"type":"text"}],"is_error":true,"tool_use_id":' .. cjson.encode(id) .. ',"type":"tool_result"}]}\n')
+  end
+end
+
+-- Between turns, and with nothing held, all of a loop's backlog counts as queued.
+local function switch_protocol(l)
+  count(l.protocol, 'queued', -l.backlog)
+  count(l.next_protocol, 'queued', l.backlog)
+  l.former = l.former or {}
+  l.former[l.protocol], l.protocol, l.next_protocol = true, l.next_protocol, nil
+end
+
+local cancel_input
+
+local function end_turn(l, c, status, reason, message)
+  local turn = l.turn
+  local child = turn.gate and turn.gate.kind == 'child' and find_command(turn.gate.id, c.session)
+  if child and not child.status then
+    cancel_input(load_loop(loop_ref(child.loop, child.session)), child, STOPPED_BY[reason] and reason or 'cancel')
+  end
+  if turn.gate then close_gate(l, c, status) end
+  if turn.recorded then call('PEXPIRE', P .. 'steps:' .. c.ref, meta.keep_results) end
+  if turn.calls then
+    close_calls(l, turn.calls, status, reason, message)
+    if l.once then call('PEXPIRE', P .. 't:' .. l.ref, meta.keep_results) end
+  end
+  for _, ref in ipairs(turn.stops or {}) do
+    local ack = load_ack(ref)
+    ack.pending = ack.pending - 1
+    if status == 'cancelled' then note_touched(ack, c.id) end
+  end
+  drop_turn(l)
+  observe(l.protocol, c, turn.began_at)
+end
+
 -- Give an unfinished input its outcome, and let its loop go on. `step` is the record of its last step, if any.
 local function end_input(l, c, status, reason, message, step)
   local payload, detail = payload_of(c), { message = message, step = step, session_name = l.session_name }
-  count(c.protocol, state_of(c, l), -1)
-  count(c.protocol, status, 1)
+  local turn = l.current == c.ref and l.turn
+  c.protocol = l.protocol
+  count(l.protocol, state_of(c, l), -1)
+  -- Only an action that a worker knew names a counter: producers could send any number of names.
+  count(turn and turn.known and l.protocol .. ' ' .. turn.known or l.protocol, status, 1)
   if in_doubt(c) then meta.doubt.left = meta.doubt.left - 1 end
-  if l.current == c.ref then
-    local turn = l.turn
-    if turn then
-      if turn.gate then close_gate(l, c, status) end
-      if turn.recorded then call('PEXPIRE', P .. 'steps:' .. c.ref, meta.keep_results) end
-      for _, ref in ipairs(turn.stops or {}) do
-        local ack = load_ack(ref)
-        ack.pending = ack.pending - 1
-        if status == 'cancelled' then note_touched(ack, c.id) end
-      end
-      c.effect, detail.recorded, detail.started = turn.effect, turn.recorded, turn.began_at
-      drop_turn(l)
-    end
-    l.current, l.turn, l.state = nil, nil, nil
+  if turn then
+    end_turn(l, c, status, reason, message)
+    c.effect, detail.recorded, detail.started = turn.effect, turn.recorded, turn.began_at
   end
+  if l.current == c.ref then l.current, l.turn, l.state = nil, nil, nil end
+  local parent = c.link and c.link.kind ~= 'hand_back' and load_loop(loop_ref(c.link.loop, c.session))
+  if parent and parent.children then
+    parent.children = parent.children - 1
+    save_loop(parent)
+  end
+  l.backlog, l.active_at = l.backlog - 1, now
+  if turn and l.next_protocol and not (meta.doubt and meta.doubt.left > 0) then switch_protocol(l) end
   remove_input(l, c)
   write_outcome(c, l.name, payload, status, reason, detail)
 end
@@ -102,21 +142,26 @@ local function abort_input(l, c, status, reason, message, by)
   end_input(l, c, status, reason, message, step)
 end
 
--- Cancel an input for a control command: here and now, unless a worker holds it.
-local function stop_input(l, c, control)
-  local ack = load_ack(control)
+-- Cancel an input: here and now, which gives true, unless a worker holds it.
+function cancel_input(l, c, reason)
   if state_of(c, l) ~= 'running' then
-    abort_input(l, c, 'cancelled', ack.stop, STOPPED_BY[ack.stop])
-    return note_touched(ack, c.id)
+    abort_input(l, c, 'cancelled', reason, STOPPED_BY[reason])
+    return true
   end
   local turn = l.turn
-  turn.stops, turn.stop = turn.stops or {}, turn.stop or ack.stop
-  table.insert(turn.stops, control)
-  ack.pending = ack.pending + 1
+  turn.stop = turn.stop or reason
   call('HSET', P .. 'stops:' .. turn.worker, c.ref, turn.stop)
   ring(turn.worker)
   save_loop(l)
   changed()
+end
+
+-- Cancel an input for a control command, whose acknowledgement waits for it to end.
+local function stop_input(l, c, control)
+  local ack = load_ack(control)
+  if cancel_input(l, c, ack.stop) then return note_touched(ack, c.id) end
+  l.turn.stops, ack.pending = l.turn.stops or {}, ack.pending + 1
+  table.insert(l.turn.stops, control)
 end
 
 -- Take a turn from its worker, with nothing in flight, for any worker to go on with.

@@ -1,4 +1,7 @@
 -- Gates: parking a turn, and the ways in which it leaves.
+--
+-- A gate's `kind` is `approval`, `question`, or `child` for a turn that waits for delegated work. With `resumes`, a
+-- denial goes back to the driver instead of ending the turn. With `yields`, new user input ends the turn.
 --include endings
 
 -- Who allows every one of these capabilities: the approver of this step, or else the maker of a lasting grant.
@@ -17,12 +20,14 @@ local function open_gate(l, c, gate)
   local turn = l.turn
   drop_turn(l)
   set_state(l, c, 'waiting')
-  turn.gate = { id = gate.id, needs = gate.needs }
-  local deadline = gate.timeout and now + gate.timeout
-  call('SET', P .. 'gate:' .. gate.id, pack(l.ref, now, deadline, gate.arguments))
-  call('ZADD', P .. 'gates', now, gate.id)
-  if deadline then call('ZADD', P .. 'deadlines', deadline, l.ref) end
-  emit('gate_opened', c, l.name, turn.action, '', cjson.encode({ gate = gate.id, capabilities = gate.needs }))
+  turn.gate = { id = gate.id, kind = gate.kind, needs = gate.needs, resumes = gate.resumes, yields = gate.yields }
+  if gate.kind ~= 'child' then
+    local deadline = gate.timeout and now + gate.timeout
+    call('SET', P .. 'gate:' .. gate.id, pack(l.ref, now, deadline, gate.arguments))
+    call('ZADD', P .. 'gates', now, gate.id)
+    if deadline then call('ZADD', P .. 'deadlines', deadline, l.ref) end
+  end
+  emit('gate_opened', c, l.name, turn.action, gate.kind, cjson.encode({ gate = gate.id, capabilities = gate.needs }))
 end
 
 local function pass_gate(l, c, by)
@@ -38,7 +43,18 @@ local function approve_gate(l, c, by)
   pass_gate(l, c, by)
 end
 
-local function deny_gate(l, c, by, message)
+local function reply_at_gate(l, c, decision, answer)
+  close_gate(l, c, decision, answer.by)
+  l.turn.reply = answer
+  requeue_turn(l, c)
+end
+
+local function reject_at_gate(l, c, by, message)
   close_gate(l, c, 'denied', by)
   abort_input(l, c, 'rejected', 'denied', message, by)
+end
+
+local function deny_gate(l, c, by, message)
+  if not l.turn.gate.resumes then return reject_at_gate(l, c, by, message) end
+  reply_at_gate(l, c, 'denied', { by = by, text = message, status = 'denied' })
 end

@@ -35,8 +35,7 @@ local function begin_epoch()
   meta.past[9] = nil
   meta.run, meta.epoch, meta.doubt, dirty = run, run .. now, doubt, true
   meta.durable, meta.vouch_at = nil, nil
-  -- A retry is timed on the producer's clock; the extra second covers its way here.
-  meta.unproven_at, meta.outage_ended = now + 1000, now
+  meta.unproven_at, meta.outage_ended = now + RETRY_SLACK_MS, now
 end
 
 -- Whether this input may already have run. A suspect is a retry that crossed a change of server.

@@ -5,11 +5,16 @@
 -- `current` is the ref of the input whose turn has begun, and `turn` is that turn's progress:
 --   worker, stamp    who holds it, and the exchange that last gave it to them
 --   step, action     the cursor, and the action there
+--   known            the first action that a worker ran or asked to run
 --   marked           the start mark: that action may have been spawned
 --   began, began_at  the partition's sequence number and the time when it was first claimed
 --   recorded, effect how many step records are stored, and whether any of those steps ran
---   gate, approval   the open gate; the answer to the last one
+--   gate             the open gate
+--   approval, reply  how the last one was resolved, until the step at the cursor ends
+--   calls, memo      the ids of the driver's tool calls that have no result yet; the worker's note to its successor
 --   stops            the control commands that wait for it to end
+-- `children` counts its unfinished delegations and background actions, `ancestors` names the loops that it works
+-- for, `notes` says that some wait in `notes:LOOP`, and `former` holds the revisions that it was migrated from.
 --include commands
 
 local loops, unsaved, pushes, rings = {}, {}, {}, {}
@@ -25,7 +30,8 @@ local function load_loop(ref)
     l = stored and { ref = ref }
     if l then
       l.protocol, l.name, l.session_name, l.once, l.state, l.backlog, l.current, l.turn, l.last, l.intents,
-        l.evidence_intent, l.evidence, l.conclusions, l.active_at = unpack_all(stored)
+        l.evidence_intent, l.evidence, l.conclusions, l.active_at, l.children, l.ancestors, l.notes, l.former,
+        l.next_protocol = unpack_all(stored)
     end
     loops[ref] = l
   end
@@ -44,6 +50,11 @@ local function create_loop(ref, item)
   loops[ref] = l
   save_loop(l)
   return l
+end
+
+-- Whether a command that names this protocol, or none, may go to this loop.
+local function runs(l, protocol)
+  return not l or not protocol or protocol == l.protocol or (l.former and l.former[protocol])
 end
 
 local function is_closed(ref, session)
@@ -89,9 +100,12 @@ flushes[#flushes + 1] = function()
   for ref, l in pairs(unsaved) do
     if l.once and not l.state then
       call('DEL', P .. 'l:' .. ref)
+      if #ref > 36 then call('ZREM', P .. 'session:' .. ref:sub(38), ref:sub(1, 36)) end
+      if l.notes then call('DEL', P .. 'notes:' .. ref) end
     else
       call('SET', P .. 'l:' .. ref, pack(l.protocol, l.name, l.session_name, l.once, l.state, l.backlog, l.current,
-        l.turn, l.last, l.intents, l.evidence_intent, l.evidence, l.conclusions, l.active_at))
+        l.turn, l.last, l.intents, l.evidence_intent, l.evidence, l.conclusions, l.active_at, l.children,
+        l.ancestors, l.notes, l.former, l.next_protocol))
     end
   end
   flush_pushes()
@@ -102,9 +116,9 @@ end
 
 -- Change where a loop stands, and keep its current input's count true.
 local function set_state(l, c, state)
-  count(c.protocol, state_of(c, l), -1)
+  count(l.protocol, state_of(c, l), -1)
   l.state = state
-  count(c.protocol, state_of(c, l), 1)
+  count(l.protocol, state_of(c, l), 1)
   save_loop(l)
 end
 

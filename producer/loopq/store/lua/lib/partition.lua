@@ -7,6 +7,7 @@
 local FORMAT = 1
 local BATCH = 100 -- the commands or loops that one script ends or moves
 local BATCH_BYTES = 2 ^ 20 -- a script takes on no further payload once it has handled this much
+local RETRY_SLACK_MS = 1000 -- a retry is timed on the producer's clock, and this covers its way here
 local LOG_ENTRY_BYTES = 150 -- about what an entry of `logs` takes besides its text
 local call, pack, unpack_all = redis.call, cmsgpack.pack, cmsgpack.unpack
 local P = KEYS[1]:sub(1, -5)
@@ -62,8 +63,8 @@ local function flush_counts()
 end
 
 -- Run one item of a batch, so that a damaged key fails that item alone. Gives nil and the error's text on failure.
-local function isolated(step, a, b)
-  local ok, result = pcall(step, a, b)
+local function isolated(step, a, b, c)
+  local ok, result = pcall(step, a, b, c)
   if ok then return result end
   local text = type(result) == 'table' and result.err or tostring(result)
   faults[#faults + 1] = text

@@ -3,15 +3,20 @@
 -- A sweep lives in `meta.sweeps` until it is done:
 --   control, kind    the command's ref; `interrupt`, `shutdown` or `grant`
 --   session, only    what it covers: the session, or one loop of it
+--   descends         that loop's delegated and background work too
 --   upto             the watermark: later inputs are spared
 --   loop, entry      where it stands: the loop at hand, and the last stream entry seen there
 --   after            the last member of the session's index that it took
 -- Workers look here before they start an input, so a sweep takes effect at once, however long its batches take.
 --include gates
 
+local function reaches(sweep, l)
+  return not sweep.only or sweep.only == l.ref or (sweep.descends and l.ancestors and l.ancestors[sweep.only])
+end
+
 local function covers(sweep, l, c)
   if sweep.kind == 'grant' or c.session ~= sweep.session or c.seq > sweep.upto then return false end
-  if sweep.only and sweep.only ~= l.ref then return false end
+  if not reaches(sweep, l) then return false end
   return sweep.kind == 'shutdown' or not c.user or (l.current == c.ref and l.turn and l.turn.began < sweep.upto)
 end
 
@@ -29,7 +34,7 @@ local function sweep_loop(sweep, l)
     local c = load_command(l.current)
     if covers(sweep, l, c) then
       stop_input(l, c, sweep.control)
-    elseif sweep.kind == 'grant' and l.state == 'waiting' then
+    elseif sweep.kind == 'grant' and l.state == 'waiting' and l.turn.gate.kind == 'approval' then
       local by = authority(c.session, l.turn, l.turn.gate.needs)
       if by then
         pass_gate(l, c, by)
@@ -55,9 +60,9 @@ local function advance_sweep(sweep)
   dirty = true
   while budget > 0 do
     local l = load_loop(sweep.loop)
-    if l and l.backlog > 0 and isolated(sweep_loop, sweep, l) == false then return false end
+    if l and l.backlog > 0 and reaches(sweep, l) and isolated(sweep_loop, sweep, l) == false then return false end
     budget = budget - 1
-    local id = not sweep.only and call('ZRANGE', P .. 'session:' .. sweep.session,
+    local id = (sweep.descends or not sweep.only) and call('ZRANGE', P .. 'session:' .. sweep.session,
       sweep.after and '(' .. sweep.after or '-', '+', 'BYLEX', 'LIMIT', 0, 1)[1]
     if not id then return true end
     sweep.after, sweep.loop, sweep.entry = id, loop_ref(id, sweep.session), nil
@@ -75,18 +80,18 @@ end
 
 local function stop_running(sweep, ref)
   local l = load_loop(ref)
-  if l and l.state == 'running' then stop_input(l, load_command(l.current), sweep.control) end
+  if l and l.state == 'running' and reaches(sweep, l) then stop_input(l, load_command(l.current), sweep.control) end
 end
 
-local function begin_sweep(c, kind, only)
-  local sweep = { control = c.ref, kind = kind, session = c.session, only = only, upto = c.seq,
+local function begin_sweep(c, kind, only, descends)
+  local sweep = { control = c.ref, kind = kind, session = c.session, only = only, descends = descends, upto = c.seq,
     loop = only or c.session }
   if kind ~= 'grant' then
     stop_running(sweep, sweep.loop)
-    if not only and call('EXISTS', P .. 'session:' .. c.session) == 1 then
+    if (descends or not only) and call('EXISTS', P .. 'session:' .. c.session) == 1 then
       for _, worker in ipairs(call('ZRANGE', P .. 'workers', 0, -1)) do
         for _, ref in ipairs(call('SMEMBERS', P .. 'turns:' .. worker)) do
-          if ref:sub(38) == c.session then stop_running(sweep, ref) end
+          if ref:sub(38) == c.session and ref ~= sweep.loop then stop_running(sweep, ref) end
         end
       end
     end

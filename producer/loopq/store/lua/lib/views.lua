@@ -12,7 +12,8 @@ local function view_command(c)
     local l = c.loop and load_loop(loop_ref(c.loop, c.session))
     view.status = c.intent and state_of(c, l) or 'running'
     view.detail = { name = l and l.name, session_name = l and l.session_name, message = '' }
-    if view.status == 'waiting' then view.gate = l.turn.gate.id end
+    view.protocol = l and l.protocol or c.protocol
+    if view.status == 'waiting' then view.gate, view.waits_for = l.turn.gate.id, l.turn.gate.kind end
   end
   return view
 end
@@ -21,7 +22,8 @@ local function view_loop(l)
   local session = l.ref:sub(-36)
   return { ref = l.ref, id = l.ref:sub(1, 36), session = session, name = l.name, session_name = l.session_name,
     protocol = l.protocol, state = l.state, backlog = l.backlog, current = l.current and l.current:sub(1, 36),
-    gate = l.turn and l.turn.gate and l.turn.gate.id, conclusions = l.conclusions, active_at = l.active_at,
+    gate = l.turn and l.turn.gate and l.turn.gate.kind ~= 'child' and l.turn.gate.id,
+    conclusions = l.conclusions, active_at = l.active_at,
     closed = is_closed(l.ref, session) }
 end
 

@@ -1,0 +1,113 @@
+-- Admitting one input: the dedup record, the stream entry and the wake-up, or nothing.
+--
+-- An input's `link` ties it to a parent loop, which is told of its end:
+--   loop       the parent's id
+--   kind       `hand_back` (a producer asked), `child` or `awaited` (a driver delegated), `process` (a background action)
+--   by, intent who approved a background action, and the parent's intent at the time
+-- A SubagentResult's link is not stored. It has `answers` (the child's id), and from a worker `status`, `awaited` and
+-- `posted` (when the child ended).
+--include gates
+
+local unserved, checked = {}, {}
+
+local function check_protocol(protocol)
+  if checked[protocol] then return end
+  call('LLEN', P .. 'ready:' .. protocol) -- fails on a key of another type, before anything is written
+  checked[protocol] = true
+  if call('ZCOUNT', P .. 'serving:' .. protocol, now, '+inf') == 0 then unserved[#unserved + 1] = protocol end
+end
+
+-- A fallback is a mark on its intent's record. The item's fingerprint is that of the intent it claims to repeat.
+local function admit_fallback(c, item)
+  if not c or c.fallback == nil then return { 'transition', 'fallback precedes intent' } end
+  local same = c.fingerprint == item.fingerprint and c.loop == item.loop
+  if c.fallback then
+    if not same then return { 'collision', c.fallback[1] } end
+    return { 'admitted', c.fallback[1], c.fallback[2] ~= item.nonce, c.protocol or false }
+  end
+  if not same then return { 'transition', 'fallback payload differs from intent' } end
+  meta.seq = meta.seq + 1
+  c.fallback = { meta.seq, item.nonce }
+  save_command(c)
+  return { 'admitted', meta.seq, false, c.protocol or false }
+end
+
+local function end_at_once(c, l, payload, status, reason, message)
+  local name = l and l.name or c.name
+  emit('admitted', c, name, c.action or c.type)
+  if c.protocol then count(c.protocol, status, 1) end
+  write_outcome(c, name, payload, status, reason, { message = message, session_name = c.session_name })
+  return receipt_for(c, false)
+end
+
+-- A turn that waits for this result takes it at once: in the stream it would wait behind that very turn.
+local function deliver_result(l, link, payload)
+  local gate = l and l.state == 'waiting' and l.turn.gate
+  if not (gate and gate.kind == 'child' and gate.id == link.answers) then return false end
+  reply_at_gate(l, load_command(l.current), 'answered', { text = payload, status = link.status })
+  return true
+end
+
+-- Whether the store may have admitted this before, and forgotten. A new, empty store has forgotten what was sent to its
+-- predecessor, but nothing that it holds itself.
+local function may_have_run(sent_at, posted)
+  local doubted = meta.unproven_at
+  return doubted and (sent_at and sent_at <= doubted or posted and meta.past[1] and posted + RETRY_SLACK_MS <= doubted)
+end
+
+-- `terms` holds `max_backlog`; `sent_at`, if an earlier attempt may have been delivered; `posted`; and `full`.
+local function admit_input(fields, nonce, terms)
+  local item, phase, states_intent, payload = { intent = 0, nonce = nonce }, nil, nil, nil
+  item.id, item.session, item.loop, item.protocol, item.name, item.session_name, item.type, item.fingerprint,
+    item.user, item.action, item.steps, item.once, phase, states_intent, payload, item.link = unpack(fields, 1, 16)
+
+  local known, ref = find_command(item.id, item.session)
+  if known and known.protocol then check_protocol(known.protocol) end
+  if phase == 'fallback_queued' then return admit_fallback(known, item) end
+  if known then return answer_known(known, item) end
+  if terms.full and not (item.link and item.link.posted) then return { 'store_full' } end
+  if phase == 'intent' then item.fallback = false end
+
+  local lref, posted = loop_ref(item.loop, item.session), terms.posted
+  local l = load_loop(lref)
+  if not runs(l, item.protocol) then return { 'other_protocol', l.protocol } end
+  item.protocol = l and l.protocol or item.protocol
+  local closed = is_closed(lref, item.session)
+  if item.type == 'SubagentResult' then
+    local link = item.link or {}
+    item.link, posted = nil, link.posted or posted
+    if deliver_result(l, link, payload) or link.awaited or closed or not item.protocol then
+      return end_at_once(number_command(item, ref), l, payload, 'applied')
+    end
+  elseif closed then
+    return end_at_once(number_command(item, ref), l, payload, 'rejected', 'loop_closed', 'the loop was shut down')
+  elseif not item.protocol then
+    return { 'no_protocol' }
+  elseif l and l.backlog >= terms.max_backlog then
+    return { 'loop_full', l.backlog }
+  end
+  check_protocol(item.protocol)
+
+  if item.once and not l then
+    call('SET', P .. 'b:' .. ref, payload)
+  else
+    item.entry = call('XADD', P .. 's:' .. lref, '*', 'ref', ref, 'command', payload)
+  end
+  l = l or create_loop(lref, item)
+  local c = number_command(item, ref)
+  if not c.entry then l.current = ref end
+  if states_intent then l.intents = l.intents + 1 end
+  c.intent, c.previous, l.last, l.backlog, l.active_at = l.intents, l.last, ref, l.backlog + 1, now
+  if may_have_run(terms.sent_at, posted) then
+    meta.doubt = meta.doubt or { since = now, upto = 0, left = 0, forgotten = true }
+    c.suspect, meta.doubt.left = true, meta.doubt.left + 1
+  end
+  save_command(c)
+  count(l.protocol, state_of(c, l), 1)
+  emit('admitted', c, l.name, c.action or c.type)
+  if l.state then save_loop(l) else make_ready(l) end
+  if l.state == 'waiting' and l.turn.gate.yields and c.user and c.type == 'UserInput' then
+    reject_at_gate(l, load_command(l.current), 'new input', 'the user sent new input instead of a reply')
+  end
+  return receipt_for(c, false)
+end

@@ -1,0 +1,23 @@
+"""Telling parent loops that work they handed on has ended."""
+
+from loopq.errors import StoreError, TransportError
+from loopq.store import admission, exchange, queries
+from loopq.store.client import Store
+from loopq.store.flow import Flow
+from loopq_worker.turns.children import tidings
+
+
+def deliver(store: Store, partition: int) -> Flow[None]:
+    delivered: list[str] = []
+    while views := (yield from exchange.mail(store, partition, delivered)):
+        requests = []
+        for view in views:
+            record = (view.get("detail") or {}).get("step")
+            requests.append(tidings(queries.summary(view), record and queries.decode_step(record), view["link"]))
+        # A collision means that it was delivered before, with detail that has expired since.
+        verdicts = yield from admission.admit(store, requests, admission.DEFAULT_MAX_BACKLOG)
+        delivered = [
+            view["ref"]
+            for view, verdict in zip(views, verdicts, strict=True)
+            if not isinstance(verdict, StoreError | TransportError)
+        ]

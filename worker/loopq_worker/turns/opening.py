@@ -1,0 +1,35 @@
+"""Choosing the kind of turn that a claimed input gets."""
+
+from loopq.commands import Compact, SubagentResult, ToolUseBlock, UserInput, unmarshal_command
+from loopq.errors import LoopqError
+from loopq.store.exchange import Advance, Claim, Ending
+from loopq_worker.config import Service
+from loopq_worker.turns.driven import DrivenTurn
+from loopq_worker.turns.listed import ListedTurn
+from loopq_worker.turns.turn import Turn
+
+
+def open_turn(claim: Claim, service: Service, payload: bytes) -> Turn | Advance:
+    """The input's turn, or the move that ends it at once. It is validated again: anyone can write to a stream."""
+
+    def end(status: str, reason: str | None = None, message: str | None = None) -> Advance:
+        return Advance(claim.loop, claim.ref, [], ending=Ending(status, reason, message))
+
+    try:
+        command = unmarshal_command(payload)
+    except LoopqError as error:
+        return end("rejected", "invalid_command", f"{type(error).__name__}: {error}"[:1000])
+    assert command.command_id
+    if command.command_id.hex != claim.ref[:36].replace("-", ""):
+        return end("rejected", "invalid_command", "it was written to the stream without admission")
+    if isinstance(command, UserInput):
+        if calls := [block for block in command.blocks if isinstance(block, ToolUseBlock)]:
+            return ListedTurn(claim, service, command, calls)
+    elif not isinstance(command, SubagentResult | Compact):
+        return end("rejected", "invalid_command", f"{type(command).__name__} is not an input")
+    if service.hosting.driver:
+        return DrivenTurn(claim, service, command)
+    if isinstance(command, SubagentResult):
+        return end("applied")
+    status = "ignored" if isinstance(command, Compact) else "rejected"
+    return end(status, "no_driver", f"it names no action, and {service.name} has no driver")

@@ -1,0 +1,98 @@
+"""A transcript as it is stored: one JSON message on each line, so that it grows by appending and is never parsed
+whole. And what may enter it, since neither a driver nor a tool is trusted."""
+
+from typing import Any
+
+import msgspec
+from msgspec import Raw, Struct, structs
+
+from loopq.commands import (
+    Block,
+    CommandError,
+    TextBlock,
+    ToolResultBlock,
+    ToolUseBlock,
+    marshal_blocks,
+    unmarshal_blocks,
+)
+from loopq.records import Step
+
+MAX_CALLS = 128
+MAX_CALL_ID_CHARS = 256
+
+_TOOL = b'{"role":"tool"'
+
+
+class _Blocks(Struct):
+    blocks: Raw
+
+
+def message(role: str, blocks: list[Block]) -> bytes:
+    return b'{"role":"%b","blocks":%b}\n' % (role.encode(), marshal_blocks(blocks))
+
+
+def as_array(transcript: bytes) -> bytes:
+    return b"[%b]" % transcript[:-1].replace(b"\n", b",")
+
+
+def last_exchange(transcript: bytes) -> int:
+    """Where the last message that is not a tool's result begins."""
+    start = len(transcript)
+    while start and transcript.startswith(_TOOL, start := transcript.rfind(b"\n", 0, start - 1) + 1):
+        pass
+    return start
+
+
+def blocks_of(json_object: bytes | Raw) -> list[Block]:
+    return unmarshal_blocks(bytes(msgspec.json.decode(json_object, type=_Blocks).blocks))
+
+
+def open_calls(transcript: bytes, ids: list[str]) -> list[ToolUseBlock]:
+    start = last_exchange(transcript)
+    blocks = blocks_of(transcript[start : transcript.index(b"\n", start)]) if ids else []
+    return [block for block in blocks if isinstance(block, ToolUseBlock) and block.id in ids]
+
+
+def read_proposal(report: Raw, name_for_call: str) -> list[Block]:
+    """A driver's blocks, each call with an id of its own. Raises ValueError, in words, if they cannot be used."""
+    try:
+        blocks = blocks_of(report)
+    except (msgspec.ValidationError, CommandError) as error:
+        raise ValueError(f'its report is not {{"blocks": [wire blocks]}}: {str(error)[:300]}') from None
+    if any(isinstance(block, ToolResultBlock) for block in blocks):
+        raise ValueError("its report holds a tool_result, which only a step can give")
+    seen: set[str] = set()
+    for index, block in enumerate(blocks):
+        if isinstance(block, ToolUseBlock):
+            id = block.id if 0 < len(block.id) <= MAX_CALL_ID_CHARS else f"{name_for_call}_{index}"
+            while id in seen:
+                id += "_"
+            blocks[index] = structs.replace(block, id=id)
+            seen.add(id)
+            if len(seen) > MAX_CALLS:
+                raise ValueError(f"it proposed more than {MAX_CALLS} steps at once")
+    return blocks
+
+
+def text_of(value: Any, limit: int) -> TextBlock:
+    """Text as it is, anything else as JSON; cut to about `limit` bytes, with a word on what is missing."""
+    data = value.encode() if isinstance(value, str) else msgspec.json.format(msgspec.json.encode(value), indent=-1)
+    missing = f"\n[cut: {len(data) - limit:,} more bytes]" if len(data) > limit else ""
+    return TextBlock(text=data[:limit].decode(errors="ignore") + missing)
+
+
+def plain(blocks: list[Block], limit: int) -> list[Block]:
+    """Another loop's blocks, made fit for this transcript: no calls or results of theirs, and not too large."""
+    kept: list[Block] = [block for block in blocks if not isinstance(block, ToolUseBlock | ToolResultBlock)]
+    if len(kept) == len(blocks) and len(marshal_blocks(kept)) <= limit:
+        return kept
+    texts = [block.text if isinstance(block, TextBlock) else marshal_blocks([block]).decode() for block in blocks]
+    return [text_of("\n".join(texts), limit)]
+
+
+def result(call: ToolUseBlock, step: Step, content: list[Block] | None, limit: int) -> bytes:
+    failed = step.status != "performed"
+    if not content:
+        said = {"status": step.status, "reason": step.reason, "message": step.message} if failed else step.report
+        content = [text_of(said, limit)]
+    return message("tool", [ToolResultBlock(tool_use_id=call.id, content=content, is_error=failed)])
