@@ -140,6 +140,11 @@ def main(*actions: Action[Any, Any]) -> NoReturn:
     if not chosen:
         sys.exit(f"usage: {sys.argv[0]} {'|'.join(named)}")
     with _take_stdout() as report:
+        if sys.argv[-1] == "--resident":
+            from loopq.resident import serve
+
+            serve(chosen, report)
+            sys.exit(0)
         try:
             result = chosen.invoke(sys.stdin.buffer.read())
             if inspect.iscoroutine(result):

@@ -24,7 +24,7 @@ from loopq_worker.cli.shell import Exit, Shell, as_json, safe, verb
 from loopq_worker.cli.working import folder_options
 from loopq_worker.config.nodes import suggest
 from loopq_worker.config.settings import HostSettings
-from loopq_worker.launch import Ended, Launcher
+from loopq_worker.launch import Ended, Executor
 from loopq_worker.runtime.programs import program_for
 from loopq_worker.turns.opening import open_turn
 from loopq_worker.turns.turn import Turn
@@ -71,7 +71,7 @@ async def _run(turn: Turn, services: list[config.Service]) -> tuple[Ended, str]:
         if not ended.done():  # Ctrl-C cancels it
             ended.set_result(batch[0])
 
-    launcher = Launcher([program_for(turn.service, turn.action, services)], finish, relay)
+    launcher = Executor([program_for(turn.service, turn.action, services)], finish, relay)
     await launcher.start()
     try:
         launcher.renew(0, math.inf)

@@ -1,7 +1,8 @@
 """Runs bound programs from a small process of its own, which kills them when their worker or their lease is gone."""
 
 from loopq_worker.launch.client import Launcher
+from loopq_worker.launch.executor import Executor
 from loopq_worker.launch.host import FROZEN_GRACE, clock
-from loopq_worker.launch.records import Confinement, Ended, Program
+from loopq_worker.launch.records import Confinement, Ended, Program, Residence
 
-__all__ = ["FROZEN_GRACE", "Confinement", "Ended", "Launcher", "Program", "clock"]
+__all__ = ["FROZEN_GRACE", "Confinement", "Ended", "Executor", "Launcher", "Program", "Residence", "clock"]

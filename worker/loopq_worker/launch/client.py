@@ -6,6 +6,7 @@ import signal
 import socket
 import subprocess
 import sys
+from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
@@ -18,6 +19,7 @@ from loopq_worker.launch.records import Ended, Program
 
 _BOOT = os.path.join(os.path.dirname(os.path.abspath(__file__)), "boot.py")
 _CLOSE_PATIENCE = 5.0
+_HATCH_PAUSE = 0.005
 _RESTART_INTERVAL = 0.5
 _OPT_INS = (
     'To run them without a sandbox, pass --unconfined-bindings or set "unconfined_bindings": true in the bindings file.'
@@ -46,6 +48,7 @@ class Launcher:
         self._leases: dict[int, float] = {}
         self._jobs: set[int] = set()
         self._calls: list[wire.Message] = []
+        self._attachments: deque[tuple[int, int, int, tuple[int, int, int]]] = deque()
         self._link: wire.Wire | None = None
         self._keeper: asyncio.Task[None] | None = None
         self._sandbox = ""
@@ -96,6 +99,16 @@ class Launcher:
         self._jobs.add(job)
         self._call((wire.RUN, job, program, lease, stdin))
 
+    def attach(self, job: int, program: int, lease: int, pipes: tuple[int, int, int]) -> None:
+        """Run a program on the caller's pipes, whose ends are closed here once they are sent."""
+        self._jobs.add(job)
+        self._attachments.append((job, program, lease, pipes))
+        self._call(None)
+
+    def kill(self, job: int) -> None:
+        if job in self._jobs:
+            self._call((wire.KILL, job))
+
     def cancel(self, job: int) -> None:
         """SIGTERM to the job's process group now, and SIGKILL two seconds later."""
         if job in self._jobs:
@@ -113,8 +126,9 @@ class Launcher:
         await asyncio.shield(self._keeper)
         self._flush()
 
-    def _call(self, message: wire.Message) -> None:
-        self._calls.append(message)
+    def _call(self, message: wire.Message | None) -> None:
+        if message:
+            self._calls.append(message)
         if not self._flush_due and self._keeper is not None:
             self._flush_due = True
             self._loop.call_soon(self._flush)
@@ -125,6 +139,8 @@ class Launcher:
             self._refuse_calls("the launcher is closed")
         if (link := self._link) is None:
             return
+        if self._attachments:
+            self._send_attachments()
         link.outbox += self._calls
         self._calls.clear()
         congested = not link.flush()
@@ -134,13 +150,30 @@ class Launcher:
             self._loop.remove_writer(link.fd)
         self._congested = congested
 
+    def _send_attachments(self) -> None:
+        while self._attachments:
+            try:
+                socket.send_fds(self._hatch, [b"."], self._attachments[0][3])
+            except OSError:  # it is full, or the launcher has just died
+                self._loop.call_later(_HATCH_PAUSE, self._flush)
+                return
+            self._calls.append((wire.RUN, *self._drop_attachment(), None))
+
+    def _drop_attachment(self) -> tuple[int, int, int]:
+        job, program, lease, pipes = self._attachments.popleft()
+        for end in pipes:
+            os.close(end)
+        return job, program, lease
+
     def _refuse_calls(self, reason: str) -> None:
         ended = [Ended(job, "not_started", detail=reason) for job in self._unsent_jobs()]
+        while self._attachments:
+            self._drop_attachment()
         self._calls.clear()
         self._report(ended)
 
     def _unsent_jobs(self) -> list[int]:
-        return [call[1] for call in self._calls if call[0] == wire.RUN]
+        return [call[1] for call in self._calls if call[0] == wire.RUN] + [each[0] for each in self._attachments]
 
     def _report(self, ended: list[Ended]) -> None:
         if ended:
@@ -167,11 +200,14 @@ class Launcher:
 
     def _open(self) -> None:
         ours, theirs = socket.socketpair()
-        with theirs:
+        self._hatch, hatch = socket.socketpair()
+        self._hatch.setblocking(False)
+        passed = (hatch.fileno(), *self._witness)
+        with theirs, hatch:
             try:
                 self._process: subprocess.Popen[bytes] = subprocess.Popen(
-                    [sys.executable, "-I", "-S", "-X", "utf8", _BOOT, *map(str, self._witness)],
-                    pass_fds=self._witness,
+                    [sys.executable, "-I", "-S", "-X", "utf8", _BOOT, *map(str, passed)],
+                    pass_fds=passed,
                     stdin=theirs.fileno(),
                     stdout=subprocess.PIPE,
                     cwd="/",
@@ -180,6 +216,7 @@ class Launcher:
                 )
             except OSError:
                 ours.close()
+                self._hatch.close()
                 raise
         self._socket = ours
         self._hung_up: asyncio.Future[None] = self._loop.create_future()
@@ -195,6 +232,7 @@ class Launcher:
             self._loop.remove_reader(self._link.fd)
             self._loop.remove_writer(self._link.fd)
             self._socket.close()
+            self._hatch.close()
             self._link = None
             self._congested = False
             self._hung_up.set_result(None)

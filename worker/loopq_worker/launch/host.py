@@ -4,11 +4,13 @@ import ctypes
 import fcntl
 import math
 import os
+import resource
 import signal
 import sys
 import time
 
 LINUX = sys.platform == "linux"
+CANCEL_GRACE = 2.0
 FROZEN_GRACE = 0.25
 """Seconds past a lease's deadline after which the kernel kills a launcher that has not acted, and so its programs."""
 
@@ -32,6 +34,23 @@ def checked(result: int, subject: str) -> int:
         number = ctypes.get_errno()
         raise OSError(number, os.strerror(number), subject)
     return result
+
+
+def raise_descriptor_limit() -> bool:
+    """Programs inherit the limit, and some are slow or wrong under a high one, so it rises only with need."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = soft * 2 if hard == resource.RLIM_INFINITY else min(soft * 2, hard)
+    try:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+    except (OSError, ValueError):
+        return False
+    return wanted > soft
+
+
+def make_room_for(programs: int) -> None:
+    """Have enough descriptors for one program more than these."""
+    if (programs + 8) * 8 > resource.getrlimit(resource.RLIMIT_NOFILE)[0]:
+        raise_descriptor_limit()
 
 
 def exited_child() -> int:

@@ -152,6 +152,28 @@ class Job(Output):
         return 0
 
 
+class AttachedJob(Job):
+    """A program whose pipes lead to the worker itself."""
+
+    pipes: list[int]
+
+    def open(self) -> Pipes:
+        """Copies, so that a start that must wait can be tried again."""
+        stdin, stdout, stderr = map(os.dup, self.pipes)
+        return stdin, stdout, stderr
+
+    def feed(self) -> None:
+        while self.pipes:
+            os.close(self.pipes.pop())
+
+    def watch(self) -> None:
+        pass
+
+    def finish(self, how: str, code: int, seconds: float, detail: str = "") -> None:
+        self.feed()
+        super().finish(how, code, seconds, detail)
+
+
 def _read(fd: int) -> bytes | None:
     """Data, or nothing at the end of the file, or None if there is nothing to do."""
     try:

@@ -15,6 +15,15 @@ class Confinement(Struct, frozen=True):
     """Never readable, such as the embedded server's folder."""
 
 
+class Residence(Struct, frozen=True):
+    """How a resident program is used. With `context`, a job's stdin is an object whose members join its request."""
+
+    max_in_flight: int
+    max_requests: int
+    idle_timeout: float
+    context: bool
+
+
 class Program(Struct, frozen=True):
     """One binding. With no `confinement` it runs unconfined."""
 
@@ -23,6 +32,7 @@ class Program(Struct, frozen=True):
     timeout: float
     memory_mb: int | None = None
     confinement: Confinement | None = None
+    residence: Residence | None = None
 
 
 class Ended(Struct, gc=False):
@@ -35,6 +45,7 @@ class Ended(Struct, gc=False):
     - `not_started`: `detail` says why. A job that is cancelled before its spawn ends so, with `cancelled` set.
     - `lapsed`: its lease had run out, and it certainly never started.
     - `expired`: killed because its lease ran out, or because the launcher was closed.
+    - `broken`: its resident program broke the line protocol; `detail` says how.
     - `vanished`: the launcher process died. The program is dead, and may or may not have run.
 
     With `overflow`, `stdout` holds only the tail of the output. `stderr` is always a tail.

@@ -4,10 +4,10 @@ import errno
 import gc
 import math
 import os
-import resource
 import select
 import selectors
 import signal
+import socket
 import sys
 from collections import deque
 from itertools import islice
@@ -15,15 +15,22 @@ from typing import TYPE_CHECKING, Any
 
 from loopq_worker.launch import wire
 from loopq_worker.launch.groups import Groups
-from loopq_worker.launch.host import LINUX, Watchdog, clock, exited_child
-from loopq_worker.launch.job import Job
+from loopq_worker.launch.host import (
+    CANCEL_GRACE,
+    LINUX,
+    Watchdog,
+    clock,
+    exited_child,
+    make_room_for,
+    raise_descriptor_limit,
+)
+from loopq_worker.launch.job import AttachedJob, Job
 from loopq_worker.launch.refusals import Refused, Unconfinable
 from loopq_worker.launch.spawn import Spawner
 
 if TYPE_CHECKING:
     from loopq_worker.sandbox.pool import Pool
 
-CANCEL_GRACE = 2.0
 _YOUTH = 0.01  # Seconds for which a job's outputs go unwatched.
 _CHATTY = 32768  # A program that gets, or last printed, this much is watched at once, lest it wait on a full pipe.
 _BURST = 16  # Spawns between two looks at everything else.
@@ -33,7 +40,10 @@ _ROUND = 1.0  # The longest time between two checks of the deadlines.
 
 
 class Server:
-    def __init__(self, link: wire.Wire, worker: int, programs: list[dict[str, Any]], wants_lines: bool) -> None:
+    def __init__(
+        self, link: wire.Wire, worker: int, programs: list[dict[str, Any]], wants_lines: bool, hatch: socket.socket
+    ) -> None:
+        self._hatch = hatch
         self._link = link
         self._worker = worker
         self._wants_lines = wants_lines
@@ -127,7 +137,10 @@ class Server:
             kind = message[0]
             if kind == wire.RUN:
                 _, number, program, lease, stdin = message
-                job = Job(number, program, lease, stdin, self._selector, self._link.outbox, self._wants_lines)
+                kind = AttachedJob if stdin is None else Job
+                job = kind(number, program, lease, stdin or b"", self._selector, self._link.outbox, self._wants_lines)
+                if isinstance(job, AttachedJob):
+                    self._take_pipes(job)
                 self._waiting.append(job)
             elif kind == wire.RENEW:
                 self._leases[message[1]] = message[2]
@@ -136,8 +149,16 @@ class Server:
             elif kind == wire.REVOKE:
                 self._leases.pop(message[1], None)
                 self._check(clock())
+            elif kind == wire.KILL and message[1] in self._running:
+                self._running[message[1]].kill("signal")
             else:
                 self._cancel(message[1])
+
+    def _take_pipes(self, job: AttachedJob) -> None:
+        make_room_for(len(self._running) + len(self._waiting))  # descriptors that do not fit are dropped on the way
+        job.pipes = socket.recv_fds(self._hatch, 1, 3)[1]
+        for end in job.pipes:
+            os.set_inheritable(end, False)
 
     def _shut(self) -> None:
         """The worker is gone, or has finished."""
@@ -175,7 +196,7 @@ class Server:
             if isinstance(error, ConnectionError):  # Its cell had died. The next will do.
                 return False
             if isinstance(error, OSError) and error.errno == errno.EMFILE:
-                if _raise_descriptor_limit():
+                if raise_descriptor_limit():
                     return False
                 if self._running:
                     self._stalled = True
@@ -274,25 +295,14 @@ class Server:
         self._chatty[job.program] = job.size > _CHATTY
 
 
-def _raise_descriptor_limit() -> bool:
-    """Programs inherit the limit, and some are slow or wrong under a high one, so it rises only with need."""
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    wanted = soft * 2 if hard == resource.RLIM_INFINITY else min(soft * 2, hard)
-    try:
-        resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
-    except (OSError, ValueError):
-        return False
-    return wanted > soft
-
-
 def main() -> None:
     """Serve the worker at the other end of stdin."""
     for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP, signal.SIGPIPE}:
         signal.signal(number, signal.SIG_DFL)
     # A service manager may send these to every process. The worker decides what they mean.
     signal.pthread_sigmask(signal.SIG_SETMASK, {signal.SIGINT, signal.SIGTERM, signal.SIGHUP})
-    for witness in sys.argv[1:]:
-        os.set_inheritable(int(witness), False)
+    for passed in sys.argv[1:]:
+        os.set_inheritable(int(passed), False)
     link = wire.Wire(0)
     messages: list[wire.Message] | None = []
     while not messages:
@@ -300,7 +310,7 @@ def main() -> None:
         if (messages := link.receive()) is None:
             return
     worker, programs, wants_lines, home, label = messages[0]
-    server = Server(link, worker, programs, wants_lines)
+    server = Server(link, worker, programs, wants_lines, socket.socket(fileno=int(sys.argv[1])))
     try:
         link.outbox.append((wire.READY, server.confine(home, label)))
     except (Refused, ValueError, Unconfinable, OSError) as error:

@@ -8,7 +8,8 @@ from typing import Any
 Message = tuple[Any, ...]
 
 # To the launcher, after a first message of settings.
-RUN, RENEW, REVOKE, CANCEL = range(4)
+# A RUN with no stdin is for a program whose pipes the worker made, and sent over a second socket.
+RUN, RENEW, REVOKE, CANCEL, KILL = range(5)
 # From the launcher. Its first message is READY, UNCONFINABLE or MISCONFIGURED.
 ENDED, LINES, READY, UNCONFINABLE, MISCONFIGURED = range(5)
 

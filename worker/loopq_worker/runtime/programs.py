@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from loopq.store.endpoint import embedded_folder
 from loopq_worker.config import BoundAction, Config, Service
-from loopq_worker.launch import Confinement, Launcher, Program
+from loopq_worker.launch import Confinement, Launcher, Program, Residence
 
 
 def program_for(service: Service, action: BoundAction, services: Iterable[Service]) -> Program:
@@ -17,7 +17,15 @@ def program_for(service: Service, action: BoundAction, services: Iterable[Servic
             protect=tuple(str(file) for each in services for file in each.config_files),
             hide=(embedded_folder(),),
         )
-    return Program(action.argv, str(service.folder), action.timeout, action.memory_mb, confinement)
+    residence = Residence(action.max_in_flight, action.max_requests, action.idle_timeout, action.context)
+    return Program(
+        action.argv,
+        str(service.folder),
+        action.timeout,
+        action.memory_mb,
+        confinement,
+        residence if action.resident else None,
+    )
 
 
 def programs_of(config: Config) -> dict[tuple[str, str], Program]:

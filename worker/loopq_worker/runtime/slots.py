@@ -9,7 +9,7 @@ from msgspec import Struct
 from loopq.store.exchange import Advance, Claim, Exchanged, Lines, Offer
 from loopq.store.flow import T
 from loopq_worker.config import Config, Service
-from loopq_worker.launch import Ended, Launcher, clock
+from loopq_worker.launch import Ended, Executor, clock
 from loopq_worker.runtime.logs import log
 from loopq_worker.runtime.options import Options
 from loopq_worker.runtime.programs import programs_of
@@ -60,7 +60,7 @@ class Slots:
 
     def __init__(self, config: Config, options: Options, witness: int) -> None:
         programs = programs_of(config)
-        self.launcher = Launcher(list(programs.values()), self._on_ended, self._on_lines, witness)
+        self.launcher = Executor(list(programs.values()), self._on_ended, self._on_lines, witness)
         self._numbers = {key: number for number, key in enumerate(programs)}
         self._services = {service.name: service for service in config.services}
         self._free, self._verbose = options.concurrency, options.verbose

@@ -24,6 +24,9 @@ STOPPED_BY = {
 }
 
 
+_REASONS = {"output_limit": "signal", "broken": "exit"}
+
+
 class _Item(Struct, forbid_unknown_fields=True):
     kind: str
     result: str
@@ -92,7 +95,7 @@ def judge(step: Step, ended: Ended, program: str, stop: str | None) -> list[tupl
             f"{program} exited 0, but {problem}",
         )
     else:
-        step.status, step.reason = "refused", "signal" if ended.how == "output_limit" else ended.how
+        step.status, step.reason = "refused", _REASONS.get(ended.how, ended.how)
         said = step.stderr.strip()[-QUOTED_CHARS:]
         step.message = f"{program} {_fate(ended)}" + (f": {said}" if said else "")
     return []
@@ -106,6 +109,8 @@ def _fate(ended: Ended) -> str:
             return f"was ended by signal {ended.code} ({signal.strsignal(ended.code)})"
         case "timeout":
             return f"was killed at its timeout, after {ended.seconds:.1f} s"
+        case "broken":
+            return f"was replaced, as {ended.detail}"
         case "output_limit":
             return "was killed for printing without end"
     return f"could not be started: {ended.detail}"

@@ -1,0 +1,206 @@
+"""Runs each job in a process of its own or, for a resident action, as a request to a program that stays."""
+
+import asyncio
+import math
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from itertools import count
+
+from msgspec import structs
+
+from loopq_worker.launch.client import Launcher
+from loopq_worker.launch.host import CANCEL_GRACE, clock, make_room_for
+from loopq_worker.launch.output import STDOUT_KEPT, TAIL
+from loopq_worker.launch.records import Ended, Program
+from loopq_worker.launch.resident import Answer, Request, Resident
+
+# Resident programs serve every lease, so they run under one of their own that ends with the earliest.
+_SHARED_LEASE = -1
+_BUSY_ROUND, _IDLE_ROUND = 0.05, 0.5
+
+
+class Executor(Launcher):
+    """As `Launcher`, whose job numbers and leases must not be negative. A request that had its program die under it
+    ends as that program did, or `broken` with a `detail`."""
+
+    def __init__(
+        self,
+        programs: Sequence[Program],
+        on_ended: Callable[[list[Ended]], None],
+        on_lines: Callable[[int, list[bytes]], None] | None = None,
+        witness: int | None = None,
+    ) -> None:
+        self._specs, self._report_ends = list(programs), on_ended
+        launched = [
+            structs.replace(each, argv=(*each.argv, "--resident"), timeout=math.inf) if each.residence else each
+            for each in programs
+        ]
+        self._any_resident = any(each.residence for each in programs)
+        super().__init__(launched, self._on_launcher_ends if self._any_resident else on_ended, on_lines, witness)
+        self._deadlines: dict[int, float] = {}
+        self._residents: dict[int, Resident] = {}
+        self._with_room: defaultdict[int, dict[Resident, None]] = defaultdict(dict)
+        self._requests: dict[int, Request] = {}
+        self._unflushed: set[Resident] = set()
+        self._resident_numbers = count(-1, -1)
+        self._round: asyncio.TimerHandle | None = None
+        self._round_is_busy = False
+
+    def renew(self, lease: int, deadline: float) -> None:
+        super().renew(lease, deadline)
+        self._deadlines[lease] = deadline
+        self._share_deadline()
+
+    def revoke(self, lease: int) -> None:
+        super().revoke(lease)
+        self._deadlines.pop(lease, None)
+        self._share_deadline()
+
+    def run(self, job: int, program: int, lease: int, stdin: bytes) -> None:
+        spec = self._specs[program]
+        if not spec.residence:
+            return super().run(job, program, lease, stdin)
+        now, with_room = clock(), self._with_room[program]
+        if self._deadlines.get(lease, 0.0) <= now or self._closing:
+            return self._report_later(Ended(job, "lapsed"))
+        try:
+            resident = next(reversed(with_room)) if with_room else self._start_resident(program)
+        except OSError as error:
+            return self._report_later(Ended(job, "not_started", detail=f"its pipes could not be made: {error}"))
+        self._requests[job] = resident.requests[job] = Request(resident, lease, now, now + spec.timeout)
+        resident.served += 1
+        if len(resident.requests) >= spec.residence.max_in_flight or resident.served >= spec.residence.max_requests:
+            del with_room[resident]
+        members = stdin[1:-1] if spec.residence.context else b'"arguments":' + stdin
+        self._send(resident, b'{"id":%d,%b}\n' % (job, members))
+        if not self._round_is_busy:
+            self._plan_round()
+        return None
+
+    def cancel(self, job: int) -> None:
+        if request := self._requests.get(job):
+            self._tell(job, request, "cancel")
+        else:
+            super().cancel(job)
+
+    async def close(self) -> None:
+        """Idle programs get a moment to end by themselves."""
+        idle = [resident for resident in self._residents.values() if not resident.requests]
+        for resident in idle:
+            self._retire(resident, clock())
+        deadline = clock() + CANCEL_GRACE
+        while any(resident.job in self._residents for resident in idle) and clock() < deadline:
+            await asyncio.sleep(0.005)
+        await super().close()
+        if self._round:
+            self._round.cancel()
+
+    def _report_later(self, ended: Ended) -> None:
+        self._loop.call_soon(self._report_ends, [ended])
+
+    def _share_deadline(self) -> None:
+        if self._any_resident:
+            now, used = clock(), {request.lease for request in self._requests.values()}
+            deadlines = [self._deadlines.get(lease, 0.0) for lease in used]
+            deadlines += [deadline for deadline in self._deadlines.values() if deadline > now]
+            super().renew(_SHARED_LEASE, min(deadlines, default=0.0))
+
+    def _start_resident(self, program: int) -> Resident:
+        self._share_deadline()
+        make_room_for(len(self._residents))
+        resident = Resident(next(self._resident_numbers), program, self._on_answers, self._on_lines, self._replace)
+        self._residents[resident.job] = resident
+        self._with_room[program][resident] = None
+        self.attach(resident.job, program, _SHARED_LEASE, resident.theirs)
+        return resident
+
+    def _send(self, resident: Resident, line: bytes) -> None:
+        resident.queue(line)
+        if not self._unflushed:
+            self._loop.call_soon(self._flush_residents)
+        self._unflushed.add(resident)
+
+    def _flush_residents(self) -> None:
+        while self._unflushed:
+            self._unflushed.pop().flush()
+
+    def _tell(self, job: int, request: Request, why: str) -> None:
+        if not request.told:
+            request.told, request.due = why, clock() + CANCEL_GRACE
+            self._send(request.resident, b'{"id":%d,"cancel":true}\n' % job)
+
+    def _replace(self, resident: Resident, fault: str) -> None:
+        if not resident.fault:
+            resident.fault = fault
+            self._with_room[resident.program].pop(resident, None)
+            self.kill(resident.job)
+
+    def _retire(self, resident: Resident, now: float) -> None:
+        resident.retired_at = resident.retired_at or now
+        self._with_room[resident.program].pop(resident, None)
+        resident.close_stdin()
+
+    def _end(self, job: int, ended: Ended, now: float) -> Ended:
+        request = self._requests.pop(job)
+        del request.resident.requests[job]
+        ended.job, ended.seconds, ended.cancelled = job, now - request.started, request.told == "cancel"
+        if request.output:
+            ended.stderr = (request.output.stderr + ended.stderr)[-TAIL:]
+        if request.told == "timeout" and (ended.how != "exit" or ended.code or not ended.stdout):
+            ended.how = "timeout"
+        return ended
+
+    def _on_answers(self, resident: Resident, answers: list[Answer]) -> None:
+        now, ends = clock(), []
+        for answer in answers:
+            overflow = len(answer.report) > STDOUT_KEPT
+            stdout = bytes(answer.report)[-TAIL:] if overflow else bytes(answer.report)
+            ends.append(self._end(answer.id, Ended(0, "exit", answer.status, False, stdout, overflow), now))
+        residence = self._specs[resident.program].residence
+        assert residence
+        resident.idle_since = now
+        if resident.served < residence.max_requests:
+            if ends and not resident.fault and resident.job in self._residents:
+                self._with_room[resident.program][resident] = None
+        elif not resident.requests:
+            self._retire(resident, now)
+        self._report_ends(ends)
+
+    def _on_launcher_ends(self, batch: list[Ended]) -> None:
+        ends = [ended for ended in batch if ended.job >= 0]
+        for ended in batch:
+            if ended.job < 0:
+                ends += self._bury(self._residents.pop(ended.job), ended)
+        self._report_ends(ends)
+
+    def _bury(self, resident: Resident, ended: Ended) -> list[Ended]:
+        self._with_room[resident.program].pop(resident, None)
+        resident.close()
+        ended.stderr = resident.stderr
+        if ended.how in ("exit", "signal") and (resident.fault or not ended.code):
+            ended.how, ended.detail = "broken", resident.fault or "it exited without answering"
+        return [self._end(job, structs.replace(ended), clock()) for job in list(resident.requests)]
+
+    def _plan_round(self) -> None:
+        if self._round:
+            self._round.cancel()
+        self._round_is_busy = bool(self._requests)
+        pause = _BUSY_ROUND if self._requests else _IDLE_ROUND
+        self._round = self._loop.call_later(pause, self._make_round) if self._residents else None
+
+    def _make_round(self) -> None:
+        """One timer for all deadlines costs far less than one for each request."""
+        now = clock()
+        for job, request in self._requests.items():
+            if request.due <= now and request.told:
+                self._replace(request.resident, f"it did not answer a cancel within {CANCEL_GRACE:g} s")
+            elif request.due <= now:
+                self._tell(job, request, "timeout")
+        for resident in self._residents.values():
+            residence = self._specs[resident.program].residence
+            assert residence
+            if resident.retired_at and now > resident.retired_at + CANCEL_GRACE:
+                self._replace(resident, "it did not exit at the end of its input")
+            elif not resident.requests and now > resident.idle_since + residence.idle_timeout:
+                self._retire(resident, now)
+        self._plan_round()
