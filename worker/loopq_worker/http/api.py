@@ -1,0 +1,102 @@
+"""What handlers work with: the `Api` that they share, and each request's `Call`."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from functools import cached_property
+
+from starlette import types
+
+from loopq.commands import MAX_COMMAND_BYTES
+from loopq.producer import AsyncProducer
+from loopq_worker.http.admitting import Admitter
+from loopq_worker.http.health import Health
+from loopq_worker.http.hubs import Hub
+from loopq_worker.http.problems import BodyLimitError, BodyTimeoutError, ForbiddenError, UnauthorizedError
+from loopq_worker.http.tokens import Scope, Token, Tokens
+
+BODY_SECONDS = 60.0
+
+
+class Api:
+    """`await api.run(flow(api.store, ...))` runs a store operation that the producer has no method for."""
+
+    def __init__(self, producer: AsyncProducer, tokens: Tokens, max_body: int = MAX_COMMAND_BYTES) -> None:
+        runner = producer._runner
+        self.producer, self.tokens, self.max_body = producer, tokens, max_body
+        self.store, self.run, self.stream = runner.store, runner.run, runner.stream
+        self.admit = Admitter(producer).admit
+        self.events, self.logs = Hub(runner, "events"), Hub(runner, "logs")
+        self.health = Health(producer)
+        self.stopping = False
+        self.lingering: set[asyncio.Timeout] = set()
+
+    def stop(self) -> None:
+        """End every wait and stream, now and from now on."""
+        self.stopping = True
+        for limit in self.lingering:
+            _expire(limit)
+
+
+class Call:
+    """One request. Set `status` for a reply other than the route's first."""
+
+    def __init__(self, scope: types.Scope, receive: types.Receive, status: int) -> None:
+        self.api: Api = scope["app"].state.api
+        self.headers: dict[bytes, bytes] = dict(scope["headers"])
+        self.status, self._receive = status, receive
+
+    @cached_property
+    def token(self) -> Token:
+        if token := self.api.tokens.find(self.headers.get(b"authorization", b"")):
+            return token
+        raise UnauthorizedError("send a known token in the header `Authorization: Bearer TOKEN`")
+
+    def require(self, scopes: tuple[Scope, ...], what: str = "this") -> None:
+        held = self.token.scopes
+        if missing := [scope for scope in scopes if scope not in held]:
+            raise ForbiddenError(f"{what} needs the scope {' and '.join(missing)}, which {self.token.name!r} lacks")
+
+    async def body(self) -> bytes:
+        """Raises BodyLimitError as soon as the limit is passed, or the headers say that it will be."""
+        body, more = bytearray(), True
+        limit, declared = self.api.max_body, int(self.headers.get(b"content-length", 0))
+        with suppress(TimeoutError):
+            async with asyncio.timeout(BODY_SECONDS):
+                while max(len(body), declared) <= limit:
+                    if not more:
+                        return bytes(body)
+                    message = await self._receive()
+                    if message["type"] == "http.disconnect":
+                        raise TimeoutError
+                    body += message["body"]
+                    more = message.get("more_body", False)
+                raise BodyLimitError(f"the body is over the limit of {limit:,} bytes")
+        raise BodyTimeoutError(f"the body did not arrive within {BODY_SECONDS:g} seconds")
+
+    @asynccontextmanager
+    async def lingering(self) -> AsyncIterator[None]:
+        """A block that is left early, with no error, when the client hangs up or the server stops."""
+
+        async def watch() -> None:
+            while not self.api.stopping and (await self._receive())["type"] != "http.disconnect":
+                pass
+            _expire(limit)
+
+        try:
+            async with asyncio.timeout(None) as limit:
+                watcher = asyncio.create_task(watch())
+                self.api.lingering.add(limit)
+                try:
+                    yield
+                finally:
+                    self.api.lingering.discard(limit)
+                    watcher.cancel()
+        except TimeoutError:
+            if not limit.expired():
+                raise
+
+
+def _expire(limit: asyncio.Timeout) -> None:
+    if not limit.expired():
+        limit.reschedule(0)

@@ -1,0 +1,169 @@
+"""Routes that decide gates, stop work and look after the store. Each command is recorded under the token's name."""
+
+from functools import partial
+
+from msgspec import Struct
+
+from loopq.records import Migration, Outcome
+from loopq_worker.http.api import Call
+from loopq_worker.http.endpoints import endpoint
+from loopq_worker.http.parameters import Id, Name, Protocol, Seconds, Wait
+from loopq_worker.http.receipts import ADMITTED, STATUSES, Receipt, acknowledge
+from loopq_worker.http.tokens import ADMIN, APPROVE
+
+RESUMED_SHOWN = 1000
+
+command = partial(endpoint, "POST", statuses=[ADMITTED], errors=(404, 409))
+
+
+class Approval(Struct, frozen=True, forbid_unknown_fields=True):
+    """With `always`, the step's capabilities are granted to the session until revoked."""
+
+    always: bool = False
+
+
+class Answer(Struct, forbid_unknown_fields=True):
+    text: str
+
+
+class Cancellation(Struct, frozen=True, forbid_unknown_fields=True):
+    """With `if_queued`, a command that has started is left alone."""
+
+    if_queued: bool = False
+
+
+class Resumption(Struct, frozen=True, forbid_unknown_fields=True):
+    """With `lost`, the held inputs end as lost instead of running. A `dry_run` only lists them."""
+
+    lost: bool = False
+    dry_run: bool = False
+
+
+class Resumed(Struct):
+    """How many inputs were held, and the first 1,000 as they stood."""
+
+    count: int
+    items: list[Outcome]
+
+
+class Revisions(Struct, forbid_unknown_fields=True):
+    old: Protocol
+    new: Protocol
+
+
+class Revoked(Struct):
+    """`revoked` is false if the session had no such grant."""
+
+    revoked: bool
+
+
+class Purged(Struct):
+    """How many loops were deleted."""
+
+    purged: int
+
+
+ONCE, ANY_STATE, RELEASE = Approval(), Cancellation(), Resumption()
+
+
+@command("/v1/gates/{gate_id}/approve", APPROVE)
+async def approve(call: Call, gate_id: Id, body: Approval = ONCE, wait: Wait | None = None) -> Receipt:
+    """Let a parked step run."""
+    sent = await call.api.producer.approve(gate_id, always=body.always, by=call.token.name)
+    return await acknowledge(call, sent, wait)
+
+
+@command("/v1/gates/{gate_id}/deny", APPROVE)
+async def deny(call: Call, gate_id: Id, wait: Wait | None = None) -> Receipt:
+    """Reject a parked step."""
+    return await acknowledge(call, await call.api.producer.deny(gate_id, by=call.token.name), wait)
+
+
+@command("/v1/gates/{gate_id}/answer", APPROVE)
+async def answer(call: Call, gate_id: Id, body: Answer, wait: Wait | None = None) -> Receipt:
+    """Answer a driver's question."""
+    return await acknowledge(call, await call.api.producer.answer(gate_id, body.text, by=call.token.name), wait)
+
+
+@endpoint("DELETE", "/v1/sessions/{session}/grants/{capability}", APPROVE)
+async def revoke(call: Call, session: Name, capability: str) -> Revoked:
+    """Take a lasting grant from a session."""
+    return Revoked(await call.api.producer.session(session).revoke(capability))
+
+
+@command("/v1/commands/{command_id}/cancel", ADMIN)
+async def cancel(
+    call: Call, command_id: Id, body: Cancellation = ANY_STATE, session: Name | None = None, wait: Wait | None = None
+) -> Receipt:
+    """Cancel an input, queued or running."""
+    sent = await call.api.producer.cancel(command_id, if_queued=body.if_queued, session=session, by=call.token.name)
+    return await acknowledge(call, sent, wait)
+
+
+@command("/v1/commands/{command_id}/resubmit", ADMIN, statuses=STATUSES, errors=(404, 409, 429))
+async def resubmit(call: Call, command_id: Id, session: Name | None = None, wait: Wait | None = None) -> Receipt:
+    """Queue an ended input again, as a new command. Resubmitting the same one twice is a duplicate."""
+    return await acknowledge(call, await call.api.producer.resubmit(command_id, session=session), wait)
+
+
+@command("/v1/loops/{loop}/interrupt", ADMIN)
+async def interrupt_loop(call: Call, loop: Name, session: Name | None = None, wait: Wait | None = None) -> Receipt:
+    """Cancel a loop's running turn and its queued machine inputs."""
+    sent = await call.api.producer.loop(loop, session=session).interrupt(by=call.token.name)
+    return await acknowledge(call, sent, wait)
+
+
+@command("/v1/loops/{loop}/shutdown", ADMIN)
+async def shutdown_loop(call: Call, loop: Name, session: Name | None = None, wait: Wait | None = None) -> Receipt:
+    """Cancel everything in a loop, and close it."""
+    sent = await call.api.producer.loop(loop, session=session).shutdown(by=call.token.name)
+    return await acknowledge(call, sent, wait)
+
+
+@command("/v1/loops/{loop}/compact", ADMIN, errors=(409, 429))
+async def compact(call: Call, loop: Name, session: Name | None = None, wait: Wait | None = None) -> Receipt:
+    """Have a loop's driver replace the transcript with a summary."""
+    return await acknowledge(call, await call.api.producer.loop(loop, session=session).compact(), wait)
+
+
+@command("/v1/sessions/{session}/interrupt", ADMIN)
+async def interrupt_session(call: Call, session: Name, wait: Wait | None = None) -> Receipt:
+    """Interrupt every loop of a session."""
+    return await acknowledge(call, await call.api.producer.session(session).interrupt(by=call.token.name), wait)
+
+
+@command("/v1/sessions/{session}/shutdown", ADMIN)
+async def shutdown_session(call: Call, session: Name, wait: Wait | None = None) -> Receipt:
+    """Cancel everything in a session, and close it."""
+    return await acknowledge(call, await call.api.producer.session(session).shutdown(by=call.token.name), wait)
+
+
+@endpoint("DELETE", "/v1/loops/{loop}", ADMIN, errors=[409])
+async def purge_loop(call: Call, loop: Name, session: Name | None = None) -> Purged:
+    """Delete a loop, if it is idle, with its evidence, transcript, closed mark and results."""
+    return Purged(await call.api.producer.loop(loop, session=session).purge())
+
+
+@endpoint("DELETE", "/v1/sessions/{session}", ADMIN)
+async def purge_session(call: Call, session: Name) -> Purged:
+    """Delete a session's idle loops."""
+    return Purged(await call.api.producer.session(session).purge())
+
+
+@endpoint("DELETE", "/v1/loops", ADMIN)
+async def purge_idle(call: Call, idle_for: Seconds) -> Purged:
+    """Delete every loop that has been idle for this long."""
+    return Purged(await call.api.producer.purge(idle_for=idle_for))
+
+
+@endpoint("POST", "/v1/resume", ADMIN)
+async def resume(call: Call, body: Resumption = RELEASE) -> Resumed:
+    """Release the held inputs, though they may have run before."""
+    held = await call.api.producer.resume(lost=body.lost, dry_run=body.dry_run)
+    return Resumed(len(held), held[:RESUMED_SHOWN])
+
+
+@endpoint("POST", "/v1/migrate", ADMIN)
+async def migrate(call: Call, body: Revisions) -> Migration:
+    """Move every loop of one revision of a protocol to another, each between turns."""
+    return await call.api.producer.migrate(body.old, body.new)

@@ -1,0 +1,130 @@
+"""Declaring a route. Its handler's signature drives both the checking of requests and /openapi.json.
+
+    @endpoint("GET", "/v1/things/{name}", READ, errors=[404])
+    async def get_thing(call: Call, name: str, limit: Annotated[int, Meta(ge=1, le=100)] = 20) -> Thing:
+        '''A summary. More may follow a blank line.'''
+
+After `call`, a parameter comes from the path if the path names it, else from the query; `body` is the JSON body. The
+result is sent as JSON, unless it is a `Response`. A LoopqError becomes a problem.
+"""
+
+import inspect
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from typing import Any, get_type_hints
+from urllib.parse import parse_qsl, unquote
+
+import msgspec
+from starlette import types
+from starlette.responses import Response
+from starlette.routing import Route
+
+from loopq.commands import CommandDecodeError, parse_json
+from loopq.commands.jsontext import check_text
+from loopq.errors import InvalidRequestError, LoopqError
+from loopq_worker.http.api import Call
+from loopq_worker.http.problems import INVALID, InvalidFieldError, invalid_field, problem_of, problem_response
+from loopq_worker.http.tokens import Scope
+
+Handler = Callable[..., Awaitable[Any]]
+JSON = "application/json"
+
+_encode = msgspec.json.Encoder().encode
+
+
+class Endpoint(Route):
+    def __init__(
+        self,
+        method: str,
+        path: str,
+        handler: Handler,
+        scopes: tuple[Scope, ...] | None,
+        statuses: Sequence[int],
+        errors: Collection[int],
+        headers: Mapping[str, str],
+        media_type: str,
+        verbatim: bool,
+    ) -> None:
+        super().__init__(path, handler, methods=[method])
+        self.app, self.methods = self._serve, {method}  # no HEAD: it would hold a stream open for nothing
+        self.method, self.scopes, self.statuses, self.errors = method, scopes, statuses, errors
+        self.headers, self.media_type, self._verbatim = headers, media_type, verbatim
+        hints = get_type_hints(handler, include_extras=True)
+        self.result_type, self.body_type = hints["return"], hints.get("body")
+        _, *parameters = inspect.signature(handler).parameters.values()
+        self.body_required = any(each.name == "body" and each.default is each.empty for each in parameters)
+        fields: list[Any] = [
+            (each.name, hints[each.name], msgspec.NODEFAULT if each.default is each.empty else each.default)
+            for each in parameters
+            if each.name != "body"
+        ]
+        self.parameters = msgspec.defstruct("Parameters", fields, kw_only=True, forbid_unknown_fields=True)
+
+    async def _serve(self, scope: types.Scope, receive: types.Receive, send: types.Send) -> None:
+        call = Call(scope, receive, self.statuses[0])
+        try:
+            if self.scopes is not None:
+                call.require(self.scopes)
+            arguments = self._read_parameters(scope)
+            if self.body_type is not None and ((body := await call.body()) or self.body_required):
+                arguments["body"] = self._read_body(body)
+            result = await self.endpoint(call, **arguments)
+        except msgspec.ValidationError as error:
+            result = problem_response(problem_of(invalid_field(error)))
+        except LoopqError as error:
+            result = problem_response(problem_of(error))
+        if not isinstance(result, Response):
+            result = Response(_encode(result), call.status, media_type=JSON)
+        await result(scope, receive, send)
+
+    def _read_parameters(self, scope: types.Scope) -> dict[str, Any]:
+        try:
+            query = scope["query_string"].decode()
+            pairs = parse_qsl(query, keep_blank_values=True, errors="strict") if query else []
+            pairs += [(name, unquote(value, errors="strict")) for name, value in scope["path_params"].items()]
+        except UnicodeDecodeError:
+            raise InvalidRequestError("the URL is not valid UTF-8") from None
+        given: dict[str, str] = {}
+        for name, value in pairs:
+            if name in given:
+                raise InvalidFieldError(name[:200], INVALID, f"{name[:200]} is given twice")
+            given[name] = value
+        parsed = msgspec.convert(given, self.parameters, strict=False)
+        return msgspec.structs.asdict(parsed)
+
+    def _read_body(self, body: bytes) -> Any:
+        if not self._verbatim:
+            return msgspec.convert(parse_json(body), self.body_type)
+        body = body.removeprefix(b"\xef\xbb\xbf")
+        try:
+            check_text(body, depth=-3)  # a batch holds its commands three levels down
+            return msgspec.json.decode(body, type=self.body_type)
+        except msgspec.ValidationError:
+            raise
+        except ValueError as error:
+            raise CommandDecodeError(f"invalid JSON: {error}") from None
+
+
+def endpoint(
+    method: str,
+    path: str,
+    *scopes: Scope,
+    public: bool = False,
+    statuses: Sequence[int] = (200,),
+    errors: Collection[int] = (),
+    headers: Mapping[str, str] | None = None,
+    media_type: str = JSON,
+    verbatim: bool = False,
+) -> Callable[[Handler], Endpoint]:
+    """A route for tokens that have all of `scopes`; with none named, for any known token.
+
+    `errors` and `headers` add to its description. A `verbatim` body keeps the bytes of its `Raw` members.
+    """
+    needed = None if public else scopes
+    return lambda handler: Endpoint(
+        method, path, handler, needed, statuses, errors, headers or {}, media_type, verbatim
+    )
+
+
+def declared(*modules: object) -> list[Endpoint]:
+    """The endpoints of these modules, in the order of their definition."""
+    return [member for module in modules for member in vars(module).values() if isinstance(member, Endpoint)]

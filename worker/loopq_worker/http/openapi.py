@@ -1,0 +1,87 @@
+"""The OpenAPI 3.1 document, made from the same signatures and types that check the requests."""
+
+import inspect
+from collections.abc import Sequence
+from functools import reduce
+from http import HTTPStatus
+from operator import or_
+from types import NoneType, UnionType
+from typing import Any, Union, get_args, get_origin
+
+import msgspec
+
+from loopq import __version__
+from loopq_worker.http import problems
+from loopq_worker.http.endpoints import JSON, Endpoint
+
+
+def document(endpoints: Sequence[Endpoint]) -> dict[str, Any]:
+    wanted: list[tuple[Any, dict[str, Any]]] = []
+
+    def schema(kind: Any) -> dict[str, Any]:
+        """Filled in below: the types must be described together, to share their components."""
+        wanted.append((kind, {}))
+        return wanted[-1][1]
+
+    paths: dict[str, dict[str, Any]] = {}
+    for each in endpoints:
+        paths.setdefault(each.path_format, {})[each.method.lower()] = _operation(each, schema)
+    schemas, components = msgspec.json.schema_components(
+        [kind for kind, _ in wanted], ref_template="#/components/schemas/{name}"
+    )
+    for (_, place), found in zip(wanted, schemas, strict=True):
+        place.update(found)
+    return {
+        "openapi": "3.1.0",
+        "info": {"title": "loopq", "version": __version__, "description": "A Redis queue for side effects."},
+        "paths": paths,
+        "components": {"schemas": components, "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}}},
+    }
+
+
+def _operation(endpoint: Endpoint, schema: Any) -> dict[str, Any]:
+    summary, _, more = (inspect.getdoc(endpoint.endpoint) or "").partition("\n\n")
+    needs = f"Needs the scope {' and '.join(endpoint.scopes)}." if endpoint.scopes else ""
+    operation = {
+        "operationId": endpoint.name,
+        "summary": summary,
+        "description": f"{more} {needs}".strip(),
+        "tags": [endpoint.endpoint.__module__.rpartition(".")[2]],
+        "security": [] if endpoint.scopes is None else [{"token": list(endpoint.scopes)}],
+        "parameters": _parameters(endpoint, schema),
+        "responses": _responses(endpoint, schema),
+    }
+    if endpoint.body_type is not None:
+        content = {JSON: {"schema": schema(endpoint.body_type)}}
+        operation["requestBody"] = {"required": endpoint.body_required, "content": content}
+    return operation
+
+
+def _parameters(endpoint: Endpoint, schema: Any) -> list[dict[str, Any]]:
+    found = []
+    for field in msgspec.structs.fields(endpoint.parameters):
+        kind = field.type
+        if get_origin(kind) in (Union, UnionType):  # a URL has no null: an optional parameter is left out
+            kind = reduce(or_, (each for each in get_args(kind) if each is not NoneType))
+        place = "path" if field.name in endpoint.param_convertors else "query"
+        found.append({"name": field.name, "in": place, "required": field.required, "schema": schema(kind)})
+    for name, description in endpoint.headers.items():
+        found.append({"name": name, "in": "header", "description": description, "schema": {"type": "string"}})
+    return found
+
+
+def _responses(endpoint: Endpoint, schema: Any) -> dict[str, Any]:
+    if endpoint.media_type == JSON:
+        content = {"schema": schema(endpoint.result_type)}
+    else:
+        content = {"schema": {"type": "string"}}
+        for item in get_args(endpoint.result_type)[1:]:  # Annotated[Response, what each message holds]
+            content["x-message-schema"] = schema(item)
+    errors = {422, 503, *endpoint.errors}
+    errors |= set() if endpoint.scopes is None else {401, 403} if endpoint.scopes else {401}
+    errors |= {404} if endpoint.param_convertors else set()
+    errors |= set() if endpoint.body_type is None else {408, 413}
+    problem = {problems.MEDIA_TYPE: {"schema": schema(problems.Problem)}}
+    success = {endpoint.media_type: content}
+    replies = dict.fromkeys(endpoint.statuses, success) | dict.fromkeys(sorted(errors), problem)
+    return {str(code): {"description": HTTPStatus(code).phrase, "content": body} for code, body in replies.items()}

@@ -1,0 +1,17 @@
+"""Parameters that several routes take."""
+
+from typing import Annotated
+
+from msgspec import Meta
+
+from loopq.ids import MAX_NAME_CHARS
+
+MAX_WAIT_SECONDS = 300
+
+Name = Annotated[str, Meta(min_length=1, max_length=MAX_NAME_CHARS, description="A name, or an id.")]
+Id = Annotated[
+    str, Meta(pattern=r"^[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}$", extra_json_schema={"format": "uuid"})
+]
+Protocol = Annotated[str, Meta(pattern=r"^[a-z][a-z0-9-]{0,99}@[1-9][0-9]{0,17}$", examples=["deploy@1"])]
+Wait = Annotated[float, Meta(ge=0, le=MAX_WAIT_SECONDS, description="Wait at most this many seconds for the outcome.")]
+Seconds = Annotated[float, Meta(ge=0, le=1e9, description="Seconds.")]

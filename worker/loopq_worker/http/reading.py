@@ -1,0 +1,147 @@
+"""Routes that read commands, loops, gates, grants and counts."""
+
+from typing import Literal
+from uuid import UUID
+
+from msgspec import Raw, Struct
+
+from loopq import ids
+from loopq.commands import marshal_command
+from loopq.errors import NotFoundError
+from loopq.records import Gate, Grant, LoopInfo, Message, Outcome, Status
+from loopq.requests import make_route
+from loopq.store import queries
+from loopq.store.queries import View
+from loopq_worker.http.api import Call
+from loopq_worker.http.endpoints import endpoint
+from loopq_worker.http.paging import After, Page, page
+from loopq_worker.http.parameters import Id, Name, Protocol, Seconds, Wait
+from loopq_worker.http.receipts import standing
+from loopq_worker.http.sending import WireCommand
+from loopq_worker.http.tokens import READ, Token
+
+LOOKUP = (404, 409)
+
+LoopState = Literal["idle", "queued", "running", "waiting", "held"]
+Failure = Literal["refused", "invalid_report", "rejected", "cancelled", "lost"]
+
+
+class Transcript(Struct):
+    messages: list[Message]
+
+
+def _matches(view: View, **wanted: object) -> bool:
+    return all(value is None or view.get(field) == str(value) for field, value in wanted.items())
+
+
+def _session_id(session: str | None) -> UUID | None:
+    return make_route(session, None, None).session_id
+
+
+@endpoint("GET", "/v1/token")
+async def get_token(call: Call) -> Token:
+    """The name and scopes of the token that asks."""
+    return call.token
+
+
+@endpoint("GET", "/v1/status", READ)
+async def get_status(call: Call) -> Status:
+    """Counts and workers. It costs the same at any backlog."""
+    return await call.api.producer.status()
+
+
+@endpoint("GET", "/v1/commands/{command_id}", READ, errors=LOOKUP)
+async def get_outcome(call: Call, command_id: Id, session: Name | None = None, wait: Wait = 0) -> Outcome:
+    """A command's outcome; or where it stands, while its status is queued, running, waiting or held."""
+    return await standing(call, command_id, session, wait)
+
+
+@endpoint("GET", "/v1/commands/{command_id}/wire", READ, errors=LOOKUP)
+async def get_command(call: Call, command_id: Id, session: Name | None = None) -> WireCommand:
+    """A command as it was admitted, for as long as its bytes are kept."""
+    return Raw(marshal_command(await call.api.producer.command(command_id, session=session)))
+
+
+@endpoint("GET", "/v1/failures", READ)
+async def list_failures(
+    call: Call,
+    status: Failure | None = None,
+    protocol: Protocol | None = None,
+    action: str | None = None,
+    loop: Name | None = None,
+    session: Name | None = None,
+    within: Seconds = 1e9,
+    after: After | None = None,
+) -> Page[Outcome]:
+    """The inputs that ended badly and are still kept, without their steps; within a partition, oldest first."""
+    route = make_route(session, loop, protocol)
+    wanted = {"status": status, "protocol": protocol, "action": action, "loop": route.loop_id}
+
+    def select(view: View) -> Outcome | None:
+        return queries.summary(view) if _matches(view, session=route.session_id, **wanted) else None
+
+    request = {"within": int(within * 1000)}
+    return await call.api.run(page(call.api.store, "list_failures", request, route.session_id, after, select))
+
+
+@endpoint("GET", "/v1/loops", READ)
+async def list_loops(
+    call: Call,
+    session: Name | None = None,
+    protocol: Protocol | None = None,
+    state: LoopState | None = None,
+    after: After | None = None,
+) -> Page[LoopInfo]:
+    """Every loop but the one-offs, in no useful order."""
+
+    def select(view: View) -> LoopInfo | None:
+        info = queries._loop_info(view)
+        return info if protocol in (None, info.protocol) and state in (None, info.state) else None
+
+    only = _session_id(session)
+    return await call.api.run(page(call.api.store, "list_loops", {"session": only}, only, after, select))
+
+
+@endpoint("GET", "/v1/loops/{loop}", READ, errors=LOOKUP)
+async def get_loop(call: Call, loop: Name, session: Name | None = None) -> LoopInfo:
+    """A loop as it stands."""
+    return await call.api.producer.loop(loop, session=session).info()
+
+
+@endpoint("GET", "/v1/loops/{loop}/transcript", READ, errors=LOOKUP)
+async def get_transcript(call: Call, loop: Name, session: Name | None = None) -> Transcript:
+    """What a loop's driver has been told, and has said."""
+    return Transcript(await call.api.producer.loop(loop, session=session).transcript())
+
+
+@endpoint("GET", "/v1/gates", READ)
+async def list_gates(
+    call: Call, session: Name | None = None, protocol: Protocol | None = None, after: After | None = None
+) -> Page[Gate]:
+    """The open gates; within a partition, oldest first."""
+    only = _session_id(session)
+
+    def select(view: View) -> Gate | None:
+        return queries.gate_of(view) if _matches(view, session=only, protocol=protocol) else None
+
+    return await call.api.run(page(call.api.store, "list_gates", {}, only, after, select))
+
+
+@endpoint("GET", "/v1/gates/{gate_id}", READ, errors=[404])
+async def get_gate(call: Call, gate_id: Id) -> Gate:
+    """An open gate."""
+    view = await call.api.run(queries.find_gate(call.api.store, ids.parse_id(gate_id, "gate")))
+    if "opened" not in view:
+        raise NotFoundError(f"gate {gate_id} is no longer open")
+    return queries.gate_of(view)
+
+
+@endpoint("GET", "/v1/grants", READ)
+async def list_grants(call: Call, session: Name | None = None, after: After | None = None) -> Page[Grant]:
+    """The capabilities that "approve always" gave to sessions."""
+
+    def select(row: list[str]) -> Grant:
+        return Grant(session_id=UUID(row[0]), session=row[1] or None, capability=row[2], by=row[3])
+
+    only = _session_id(session)
+    return await call.api.run(page(call.api.store, "list_grants", {"session": only}, only, after, select))

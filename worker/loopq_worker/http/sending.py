@@ -1,0 +1,190 @@
+"""Routes that send jobs, messages and wire commands."""
+
+from collections.abc import Callable, Sequence
+from typing import Annotated, TypeVar
+
+from msgspec import Meta, Raw, Struct
+
+from loopq import ids
+from loopq.commands import unmarshal_command
+from loopq.errors import InvalidRequestError, LoopqError, StoreError, TransportError
+from loopq.jobs import Job
+from loopq.requests import Request, make_route, routed_request, say_request, tool_use
+from loopq_worker.http import rights
+from loopq_worker.http.api import Call
+from loopq_worker.http.endpoints import endpoint
+from loopq_worker.http.parameters import Name, Protocol, Wait
+from loopq_worker.http.problems import INVALID, REQUIRED, BodyLimitError, InvalidFieldError, Problem, problem_of
+from loopq_worker.http.receipts import ADMITTED, DUPLICATE, STATUSES, Receipt, acknowledge, receipt_of
+from loopq_worker.http.tokens import SUBMIT
+
+T = TypeVar("T")
+
+MAX_BATCH = 1000
+REFUSALS = (409, 429)
+KEY_HEADER = {"Idempotency-Key": "The same as the body's `key`."}
+
+_BATCH = Meta(extra_json_schema={"maxItems": MAX_BATCH})
+WireCommand = Annotated[
+    Raw,
+    Meta(
+        description="One of the 11 commands, in its wire form.",
+        extra_json_schema={"type": "object", "required": ["type"]},
+        examples=[{"type": "Interrupt", "v": 1, "command_id": "7b0e2a52-5f0c-4c52-9d53-0c1f6f1c8a11"}],
+    ),
+]
+
+
+class Jobs(Struct, forbid_unknown_fields=True):
+    jobs: Annotated[list[Job], _BATCH]
+
+
+class RoutedCommand(Struct, forbid_unknown_fields=True):
+    """What the route leaves out is taken from the command's own coordinates."""
+
+    command: WireCommand
+    session: Name | None = None
+    loop: Name | None = None
+    protocol: Protocol | None = None
+
+
+class Commands(Struct, forbid_unknown_fields=True):
+    commands: Annotated[list[RoutedCommand], _BATCH]
+
+
+class Saying(Struct, forbid_unknown_fields=True):
+    """A loop's first command needs the `protocol`."""
+
+    text: Annotated[str, Meta(min_length=1)]
+    protocol: Protocol | None = None
+    key: Annotated[str, Meta(min_length=1)] | int | None = None
+
+
+class Result(Struct, omit_defaults=True):
+    """What one item of a batch would have got alone: its HTTP status, and a receipt or a problem."""
+
+    status: int
+    receipt: Receipt | None = None
+    problem: Problem | None = None
+
+
+class Results(Struct):
+    results: list[Result]
+
+
+def _key(call: Call, own: str | int | None) -> str | int | None:
+    if (header := call.headers.get(b"idempotency-key")) is None:
+        return own
+    try:
+        key = header.decode().strip()
+    except UnicodeDecodeError:
+        key = ""
+    if not key or (own is not None and str(own) != key):
+        message = "Idempotency-Key is UTF-8 text that is not empty, and equals the body's key if that has one"
+        raise InvalidFieldError("Idempotency-Key", INVALID, message)
+    return key
+
+
+def _job_request(job: Job) -> Request:
+    try:
+        return job.request()
+    except InvalidRequestError as error:
+        raise InvalidFieldError(*_fault(job), str(error)) from None
+
+
+def _fault(job: Job) -> tuple[str, str]:
+    """The field and rule for a job that was refused."""
+    if job.action is None and job.steps is None:
+        return "action", REQUIRED
+    if job.action is not None and job.steps is not None:
+        return "steps", INVALID
+    if job.steps is not None and job.arguments is not None:
+        return "arguments", INVALID
+    if job.protocol is None and job.loop is None:
+        return "protocol", REQUIRED
+    checks: dict[str, Callable[[], object]] = {
+        "session": lambda: make_route(job.session, None, None),
+        "loop": lambda: make_route(None, job.loop, None),
+        "protocol": lambda: make_route(None, None, job.protocol),
+        "action": lambda: job.action is None or tool_use(job.action, None),
+        "key": lambda: job.key is None or ids.one_off_id("", job.key),
+    }
+    for field, check in checks.items():
+        try:
+            check()
+        except InvalidRequestError:
+            return field, INVALID
+    return "body" if job.steps is None else "steps", INVALID
+
+
+def _command_request(call: Call, item: RoutedCommand) -> Request:
+    command = unmarshal_command(bytes(item.command))
+    call.require(*rights.needed_for(command))
+    return routed_request(command, make_route(item.session, item.loop, item.protocol), call.token.name)
+
+
+async def _send_batch(call: Call, name: str, items: Sequence[T], build: Callable[[T], Request]) -> Results:
+    if len(items) > MAX_BATCH:
+        raise BodyLimitError(f"a batch holds at most {MAX_BATCH:,} {name}")
+    requests = []
+    for index, item in enumerate(items):
+        try:
+            requests.append(build(item))
+        except LoopqError as error:
+            error.add_note(f"that is {name}[{index}], and nothing was sent")
+            vars(error)["field"] = ".".join(filter(None, [f"{name}[{index}]", getattr(error, "field", None)]))
+            raise
+    sent = await call.api.producer.send_many(requests)
+    failures = [each for each in sent if isinstance(each, TransportError | StoreError)]
+    if failures and len(failures) == len(sent):
+        raise failures[0]
+    return Results(
+        [
+            Result((problem := problem_of(each)).status, problem=problem)
+            if isinstance(each, LoopqError)
+            else Result(DUPLICATE if each.duplicate else ADMITTED, receipt_of(each))
+            for each in sent
+        ]
+    )
+
+
+@endpoint("POST", "/v1/submit", SUBMIT, statuses=STATUSES, errors=REFUSALS, headers=KEY_HEADER)
+async def submit(call: Call, body: Job, wait: Wait | None = None) -> Receipt:
+    """Queue a job. The same job with the same key is a duplicate, and runs once."""
+    body.key = _key(call, body.key)
+    return await acknowledge(call, await call.api.admit(_job_request(body)), wait)
+
+
+@endpoint("POST", "/v1/submit/batch", SUBMIT)
+async def submit_batch(call: Call, body: Jobs) -> Results:
+    """Queue jobs in order. Nothing is sent unless every job is valid."""
+    if b"idempotency-key" in call.headers:
+        raise InvalidFieldError("Idempotency-Key", INVALID, "a batch takes no Idempotency-Key: give each job a key")
+    return await _send_batch(call, "jobs", body.jobs, _job_request)
+
+
+@endpoint("POST", "/v1/commands", statuses=STATUSES, errors=(403, *REFUSALS), verbatim=True)
+async def send_command(
+    call: Call,
+    body: WireCommand,
+    session: Name | None = None,
+    loop: Name | None = None,
+    protocol: Protocol | None = None,
+    wait: Wait | None = None,
+) -> Receipt:
+    """Send a wire command. The scope that it needs depends on what it does."""
+    request = _command_request(call, RoutedCommand(body, session, loop, protocol))
+    return await acknowledge(call, await call.api.admit(request), wait)
+
+
+@endpoint("POST", "/v1/commands/batch", errors=[403], verbatim=True)
+async def send_commands(call: Call, body: Commands) -> Results:
+    """Send wire commands in order. Nothing is sent unless every one is valid, and within the token's scopes."""
+    return await _send_batch(call, "commands", body.commands, lambda item: _command_request(call, item))
+
+
+@endpoint("POST", "/v1/loops/{loop}/say", *rights.SPEAK, statuses=STATUSES, errors=REFUSALS, headers=KEY_HEADER)
+async def say(call: Call, loop: Name, body: Saying, session: Name | None = None, wait: Wait | None = None) -> Receipt:
+    """Give a loop's driver a person's message. It can deny the gate at which the loop waits."""
+    request = say_request(make_route(session, loop, body.protocol), body.text, _key(call, body.key))
+    return await acknowledge(call, await call.api.admit(request), wait)
