@@ -1,0 +1,6 @@
+def with_tax(cents: int) -> int:
+    """
+    >>> with_tax(250)
+    300
+    """
+    return cents // 100 * 120
