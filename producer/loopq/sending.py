@@ -1,5 +1,7 @@
 """Sending requests, and the receipts that they get."""
 
+from __future__ import annotations  # else those of inner functions are evaluated at every call
+
 import getpass
 import os
 import time
@@ -16,8 +18,8 @@ from loopq.store import admission, feed, queries
 from loopq.store.admission import Admitted
 from loopq.store.flow import Flow
 
-# A chunk is sent when it has this many items or bytes, or when an item arrives and the first is this old.
-CHUNK, CHUNK_BYTES, CHUNK_SECONDS = 1000, 4 << 20, 0.1
+CHUNK_BYTES, CHUNK_SECONDS = admission.BATCH_BYTES, 0.1
+_STOPPERS = (TransportError, StoreFullError)
 
 
 class Receipt(Bound[R]):
@@ -57,6 +59,43 @@ class Receipt(Bound[R]):
         yield from feed.command_logs(store, after, view, True)
 
 
+class _Chunker:
+    """Takes requests from an iterable until there are `size`, or CHUNK_BYTES of them, or one comes CHUNK_SECONDS
+    after the first. What the iterable raises is kept as `error`, so that what it gave before is not dropped."""
+
+    def __init__(self, requests: Iterable[Request | LoopqError]) -> None:
+        self._items = iter(requests)
+        self._ready: list[Request | LoopqError] = []
+        self.size = admission.BATCH
+        self.ended = self.slow = False
+        self.error: Exception | None = None
+
+    def fill(self) -> None:
+        if self._ready or self.ended:
+            return
+        chunk, room, due = self._ready, CHUNK_BYTES, 0.0
+        try:
+            for request in self._items:
+                if isinstance(request, Request):
+                    room -= len(request.payload)
+                elif not isinstance(request, LoopqError):
+                    request = InvalidRequestError(f"expected what request() gives, not {type(request).__name__}")
+                chunk.append(request)
+                now = time.monotonic()
+                due = due or now + CHUNK_SECONDS
+                self.slow = now > due
+                if self.slow or room <= 0 or len(chunk) >= self.size:
+                    return
+        except Exception as error:
+            self.error = error
+        self.ended = True
+
+    def take(self) -> list[Request | LoopqError]:
+        self.fill()
+        chunk, self._ready = self._ready, []
+        return chunk
+
+
 class Sender(Generic[R]):
     """What a producer and its handles share."""
 
@@ -78,36 +117,20 @@ class Sender(Generic[R]):
         self, requests: Iterable[Request | LoopqError], take: Callable[[list[Receipt[R] | LoopqError]], Flow[None]]
     ) -> Flow[None]:
         """Send in order. Once the store has failed nothing more is sent, so that nothing overtakes an unsent item."""
-        failure: LoopqError | None = None
-
-        def flush(chunk: list[Request | LoopqError]) -> Flow[None]:
-            nonlocal failure
+        chunker, failure = _Chunker(requests), None
+        while chunk := chunker.take():
             if failure:
-                return (yield from take([admission.unsent(r, failure) if isinstance(r, Request) else r for r in chunk]))
-            verdicts = yield from admission.admit(self.store, chunk, self._max_backlog)
-            failure = next((v for v in verdicts if isinstance(v, TransportError | StoreFullError)), None)
-            yield from take([Receipt(self.runner, v) if isinstance(v, Admitted) else v for v in verdicts])
-
-        chunk: list[Request | LoopqError] = []
-        size, due, items = 0, 0.0, iter(requests)
-        while True:
-            try:
-                request = next(items)
-            except StopIteration:
-                return (yield from flush(chunk))
-            except Exception:
-                yield from flush(chunk)  # what was taken before the iterable failed is not dropped
-                raise
-            if isinstance(request, Request):
-                size += len(request.payload)
-            elif not isinstance(request, LoopqError):
-                request = InvalidRequestError(f"expected what request() gives, not {type(request).__name__}")
-            now = time.monotonic()
-            due = due if chunk else now + CHUNK_SECONDS
-            chunk.append(request)
-            if len(chunk) >= CHUNK or size >= CHUNK_BYTES or now > due:
-                yield from flush(chunk)
-                chunk, size = [], 0
+                yield from take([admission.unsent(r, failure) if isinstance(r, Request) else r for r in chunk])
+                continue
+            chunker.size = admission.BATCH * min(len(self.store.prefixes), 16) or admission.BATCH
+            # The next chunk is built while the server admits this one, unless the iterable keeps us waiting.
+            meanwhile = None if chunker.slow else chunker.fill
+            verdicts = yield from admission.admit(self.store, chunk, self._max_backlog, None, meanwhile)
+            results = [Receipt(self.runner, v) if isinstance(v, Admitted) else v for v in verdicts]
+            failure = next((each for each in results if isinstance(each, _STOPPERS)), None)
+            yield from take(results)
+        if chunker.error:
+            raise chunker.error
 
 
 def who(by: str | None) -> str:

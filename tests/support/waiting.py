@@ -1,5 +1,6 @@
 import os
 import time
+from contextlib import suppress
 from pathlib import Path
 
 
@@ -22,7 +23,8 @@ def alive(pid):
 
 
 def descendants(pid):
-    children = [
-        int(child) for task in Path(f"/proc/{pid}/task").glob("*/children") for child in task.read_text().split()
-    ]
+    children = []
+    with suppress(FileNotFoundError, ProcessLookupError):
+        for task in Path(f"/proc/{pid}/task").iterdir():
+            children += map(int, (task / "children").read_text().split())
     return children + [each for child in children for each in descendants(child)]

@@ -1,8 +1,10 @@
 """The one way in: every command, from every interface, is admitted here."""
 
+from __future__ import annotations  # else those of inner functions are evaluated at every call
+
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 from uuid import UUID
@@ -42,12 +44,17 @@ Verdict = Admitted | LoopqError
 
 
 def admit(
-    store: Store, requests: Sequence[Request | LoopqError], max_backlog: int, posted_ms: int | None = None
+    store: Store,
+    requests: Sequence[Request | LoopqError],
+    max_backlog: int,
+    posted_ms: int | None = None,
+    meanwhile: Callable[[], None] | None = None,
 ) -> Flow[list[Verdict]]:
     """A verdict for each request. Those of one session are admitted in order, and none after a transport failure.
 
     For requests that waited in the store itself, `posted_ms` is since when. A rollback brings those back and forgets
-    their admission, so they are held if the store may have lost writes since.
+    their admission, so they are held if the store may have lost writes since. `meanwhile` may be called while
+    the server works on the last batch.
     """
     verdicts: list[Any] = list(requests)
     batches: dict[int, list[int]] = {}
@@ -56,9 +63,13 @@ def admit(
 
     def flush(partition: int) -> Flow[None]:
         if indexes := batches.get(partition):
-            answers = yield from _admit_inputs(store, partition, [verdicts[i] for i in indexes], max_backlog, posted_ms)
-            for index, answer in zip(indexes, answers, strict=True):
-                verdicts[index] = answer
+            last = index == len(requests) - 1 and sum(map(bool, batches.values())) == 1
+            batch = [verdicts[i] for i in indexes]
+            answers = yield from _admit_inputs(
+                store, partition, batch, max_backlog, posted_ms, meanwhile if last else None
+            )
+            for i, answer in zip(indexes, answers, strict=True):
+                verdicts[i] = answer
             batches[partition], sizes[partition] = [], 0
 
     try:
@@ -110,7 +121,12 @@ def _nonce() -> int:
 
 
 def _admit_inputs(
-    store: Store, partition: int, requests: list[Request], max_backlog: int, posted_ms: int | None
+    store: Store,
+    partition: int,
+    requests: list[Request],
+    max_backlog: int,
+    posted_ms: int | None,
+    meanwhile: Callable[[], None] | None,
 ) -> Flow[list[Verdict]]:
     nonce, delivered_at = _nonce(), None
 
@@ -120,7 +136,7 @@ def _admit_inputs(
         call = [requests, max_backlog, nonce, delivered_at and int((now - delivered_at) * 1000) + 1, posted_ms, False]
         try:
             try:
-                return (yield from store.script(partition, scripts.load("admit", False), pack(call), True))
+                return (yield from store.script(partition, scripts.load("admit", False), pack(call), True, meanwhile))
             except StoreFullError:
                 call[-1] = True  # an earlier attempt may have been admitted, and its sender must hear so
                 return (yield from store.script(partition, scripts.load("admit"), pack(call), True))

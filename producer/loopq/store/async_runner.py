@@ -19,34 +19,40 @@ from loopq.store.waiting import FRESH_SECONDS, LISTEN_SECONDS, MAX_IDLE_CONNECTI
 MAX_CALLS = 16  # at once, to one server; blocking reads are not counted
 
 
+class _Ear(asyncio.Event):
+    news: list[dict[str, Any]] | None = None
+
+
 class _Inbox:
     """One blocking read that wakes every task waiting on a partition."""
 
     def __init__(self, runner: "AsyncRunner", partition: int) -> None:
         self.name = os.urandom(12).hex()
-        self.waiters: defaultdict[str, set[asyncio.Event]] = defaultdict(set)
+        self.waiters: defaultdict[str, set[_Ear]] = defaultdict(set)
         self.pump: asyncio.Task[None] | None = None
         self._runner, self._partition = runner, partition
 
-    async def hear(self, woken: asyncio.Event, seconds: float) -> None:
+    async def hear(self, ear: _Ear, seconds: float) -> list[dict[str, Any]] | None:
         if not self.pump or self.pump.done():
             self.pump = asyncio.create_task(self._pump())
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
-                await woken.wait()
-        woken.clear()
+                await ear.wait()
+        ear.clear()
+        return ear.news
 
-    def leave(self, command_id: str, woken: asyncio.Event) -> None:
-        self.waiters[command_id].discard(woken)
+    def leave(self, command_id: str, ear: _Ear) -> None:
+        self.waiters[command_id].discard(ear)
         if not self.waiters[command_id]:
             del self.waiters[command_id]
 
     async def _pump(self) -> None:
         while self.waiters:
-            ended = await self._runner.run(listen(self._runner.store, self._partition, self.name, LISTEN_SECONDS))
-            for command_id in list(self.waiters) if ended is None else ended:
-                for woken in self.waiters.get(command_id, ()):
-                    woken.set()
+            heard = await self._runner.run(listen(self._runner.store, self._partition, self.name, LISTEN_SECONDS))
+            for news in [{"id": id} for id in self.waiters] if heard is None else heard:
+                for ear in self.waiters.get(news["id"], ()):
+                    ear.news = [news]
+                    ear.set()
 
 
 class AsyncRunner:
@@ -115,11 +121,11 @@ class AsyncRunner:
                     case Subscribe():
                         inbox = self._inboxes.get(effect.partition) or _Inbox(self, effect.partition)
                         self._inboxes[effect.partition], result = inbox, inbox.name
-                        subscription = inbox, effect.command_id, asyncio.Event()
+                        subscription = inbox, effect.command_id, _Ear()
                         inbox.waiters[effect.command_id].add(subscription[2])
                     case Hear():
                         assert subscription
-                        await subscription[0].hear(subscription[2], effect.seconds)
+                        result = await subscription[0].hear(subscription[2], effect.seconds)
         finally:
             if subscription:
                 subscription[0].leave(*subscription[1:])
@@ -135,8 +141,11 @@ class AsyncRunner:
             return None, None, error
         try:
             # redis-py closes a connection whose call is cancelled, so no later call can read this one's reply.
-            async with asyncio.timeout(send.timeout):
+            async with asyncio.timeout(send.timeout) as timeout:
                 await connection.send_packed_command(connection.pack_command(*send.command), check_health=False)
+                if send.meanwhile:
+                    send.meanwhile()
+                    timeout.reschedule(asyncio.get_running_loop().time() + send.timeout)
                 return connection, await connection.read_response(), None
         except ResponseError as refusal:
             return connection, None, refusal

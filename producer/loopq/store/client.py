@@ -65,18 +65,24 @@ class Store:
         reply = yield from self.retry(lambda: self.script(partition, script, packed, confirm))
         return unpack(reply[2])
 
-    def script(self, partition: int, script: scripts.Script, request: bytes, confirm: bool) -> Flow[list[Any]]:
+    def script(
+        self,
+        partition: int,
+        script: scripts.Script,
+        request: bytes,
+        confirm: bool,
+        meanwhile: Callable[[], None] | None = None,
+    ) -> Flow[list[Any]]:
         """One attempt. With `confirm`, the script's writes are on a replica, if there is one, before this returns."""
         prefix = self.prefixes[partition]
-        timeout = self.endpoint.timeout + len(request) / SLOWEST_BYTES_PER_SECOND
+        timeout, rest = (
+            self.endpoint.timeout + len(request) / SLOWEST_BYTES_PER_SECOND,
+            (b"1", prefix + "meta", request),
+        )
         try:
-            address, reply = yield from self._send(
-                prefix, ("EVALSHA", script.sha, 1, prefix + "meta", request), timeout
-            )
+            address, reply = yield from self._send(prefix, (b"EVALSHA", script.sha, *rest), timeout, False, meanwhile)
         except NoScriptError:
-            address, reply = yield from self._send(
-                prefix, ("EVAL", script.source, 1, prefix + "meta", request), timeout
-            )
+            address, reply = yield from self._send(prefix, (b"EVAL", script.source, *rest), timeout)
         if confirm and (reply[0] or self.endpoint.replicas or self.endpoint.service):
             yield from self._confirm(address, bool(reply[0]))
         if reply[1] and script is not scripts.load("vouch"):
@@ -100,14 +106,19 @@ class Store:
         self.retries += 1
 
     def _send(
-        self, route: str, command: tuple[Any, ...], timeout: float, blocking: bool = False
+        self,
+        route: str,
+        command: tuple[Any, ...],
+        timeout: float,
+        blocking: bool = False,
+        meanwhile: Callable[[], None] | None = None,
     ) -> Flow[tuple[Address, Any]]:
         for _ in range(MAX_REDIRECTS):
             address = self._topology.routes.get(route) or (yield from self._topology.locate(route))
             try:
                 if address not in self._servers:
                     yield from self._inspect(address)
-                return address, (yield Send(address, command, timeout, blocking))
+                return address, (yield Send(address, command, timeout, blocking, meanwhile))
             except NoScriptError:
                 raise
             except MovedError as moved:

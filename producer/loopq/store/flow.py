@@ -4,7 +4,7 @@ A flow is a generator that yields the effects below and is sent their results, s
 and async runners carry the effects out. Consecutive `Send`s to one address use one connection.
 """
 
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from typing import Any, TypeVar
 
 from msgspec import Struct
@@ -16,12 +16,14 @@ Address = tuple[str, int]
 
 
 class Send(Struct, gc=False):
-    """Gives the server's reply. `blocking` marks a command that waits on the server."""
+    """Gives the server's reply. `blocking` marks a command that waits on the server. `meanwhile` is called
+    once the command is on its way, and must not raise."""
 
     address: Address
     command: tuple[Any, ...]
     timeout: float
     blocking: bool = False
+    meanwhile: Callable[[], None] | None = None
 
 
 class Sleep(Struct):
@@ -42,7 +44,7 @@ class Subscribe(Struct):
 
 
 class Hear(Struct):
-    """Returns when the subscribed command may have ended, or after `seconds`."""
+    """Returns when the subscribed command may have ended, or after `seconds`, with any news of it."""
 
     seconds: float
 

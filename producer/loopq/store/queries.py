@@ -138,7 +138,9 @@ def wait(store: Store, id: UUID, session: UUID | None, timeout: float | None) ->
             return (yield from outcome(store, view))
         if seconds <= 0:
             raise WaitTimeoutError(id, view["status"])
-        yield Hear(seconds)
+        for news in (yield Hear(seconds)) or ():
+            if news.get("session") == str(session):
+                return (yield from outcome(store, news))
 
 
 def _loop_info(view: View) -> LoopInfo:

@@ -54,6 +54,8 @@ class SyncRunner:
                             busy, connection, address = connection or self._take(effect.address), None, effect.address
                             try:
                                 busy.send_packed_command(busy.pack_command(*effect.command), check_health=False)
+                                if effect.meanwhile:
+                                    effect.meanwhile()
                                 if effect.timeout > self.store.endpoint.timeout + 0.01:
                                     result = busy.read_response(timeout=effect.timeout)
                                 else:
@@ -70,7 +72,7 @@ class SyncRunner:
                             result = inbox[1]
                         case Hear():
                             assert inbox
-                            self._advance(listen(self.store, *inbox, effect.seconds))
+                            result = self._advance(listen(self.store, *inbox, effect.seconds))
                 except (NotSent, RedisError) as failure:
                     error = failure
         finally:

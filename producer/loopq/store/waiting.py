@@ -1,7 +1,9 @@
 """Blocking reads that wake a waiter or a worker, and what both runners know about idle connections."""
 
+from typing import Any
+
 from loopq.errors import StoreError
-from loopq.store.client import Store
+from loopq.store.client import Store, unpack
 from loopq.store.flow import Flow, Sleep
 from loopq.store.retry import LONGEST_PAUSE, Transient
 
@@ -12,7 +14,7 @@ FRESH_SECONDS = 0.01
 MAX_IDLE_CONNECTIONS = 64
 
 
-def pop(store: Store, partition: int, key: str, seconds: float) -> Flow[list[str] | None]:
+def pop(store: Store, partition: int, key: str, seconds: float) -> Flow[list[bytes] | None]:
     """What was pushed to a list within `seconds`. None after a failure, when something may have been missed."""
     seconds = max(seconds, 0.001)  # 0 would mean for ever
     command = ("BLMPOP", f"{seconds:.3f}", 1, store.prefixes[partition] + key, "LEFT", "COUNT", 1000)
@@ -21,8 +23,10 @@ def pop(store: Store, partition: int, key: str, seconds: float) -> Flow[list[str
     except (Transient, StoreError):
         yield Sleep(min(seconds, LONGEST_PAUSE / 2))
         return None
-    return [item.decode() for item in reply[1]] if reply else []
+    return reply[1] if reply else []
 
 
-def listen(store: Store, partition: int, inbox: str, seconds: float) -> Flow[list[str] | None]:
-    return pop(store, partition, "inbox:" + inbox, seconds)
+def listen(store: Store, partition: int, inbox: str, seconds: float) -> Flow[list[dict[str, Any]] | None]:
+    """News of commands that have ended: each has an `id`, and is the whole view if that is small."""
+    items = yield from pop(store, partition, "inbox:" + inbox, seconds)
+    return None if items is None else [unpack(item) for item in items]

@@ -1,5 +1,7 @@
 """One lease in one partition: the exchanges that keep it, store its turns' moves and bring it new ones."""
 
+from __future__ import annotations  # else those of inner functions are evaluated at every call
+
 import asyncio
 import math
 from collections import deque
@@ -43,7 +45,7 @@ def _batch(queue: deque[Sized]) -> list[Sized]:
 class Lease:
     """`number` names it to the launcher, and `id` to the store. Neither is ever used again."""
 
-    def __init__(self, worker: "Worker", partition: int, number: int) -> None:
+    def __init__(self, worker: Worker, partition: int, number: int) -> None:
         self.partition, self.number, self.id = partition, number, f"{worker.name}/{number}/"
         self.turns: dict[str, Held] = {}
         self.advances: deque[Advance] = deque()

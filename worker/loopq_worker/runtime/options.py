@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from loopq.store.endpoint import Endpoint
 from loopq_worker.launch import FROZEN_GRACE
 
-DEFAULT_CONCURRENCY = 16
+DEFAULT_CONCURRENCY = 32
 DEFAULT_LEASE = 30.0
 MOST_DEFAULT_PROCESSES = 8
 

@@ -1,4 +1,4 @@
--- Find a command. If it has no outcome yet, its id is pushed to `inbox` when it gets one.
+-- Find a command. If it has no outcome yet, news of it is pushed to `inbox` when it gets one.
 --
 -- Request: {id, session?, inbox?, listen_ms?}: with no session, every session of the partition is searched.
 -- Answer: a view of each command found.

@@ -6,7 +6,16 @@
 --   by, intent who approved a background action, and the parent's intent at the time
 -- A SubagentResult's link is not stored. It has `answers` (the child's id), and from a worker `status`, `awaited` and
 -- `posted` (when the child ended).
+--include loops
+
+-- A script makes its functions anew at every call, and few admissions meet a gate, so these are made on first use.
+local gates
+local function load_gates()
+  if gates then return gates end
 --include gates
+  gates = { reply = reply_at_gate, reject = reject_at_gate }
+  return gates
+end
 
 local unserved, checked = {}, {}
 
@@ -44,7 +53,7 @@ end
 local function deliver_result(l, link, payload)
   local gate = l and l.state == 'waiting' and l.turn.gate
   if not (gate and gate.kind == 'child' and gate.id == link.answers) then return false end
-  reply_at_gate(l, load_command(l.current), 'answered', { text = payload, status = link.status })
+  load_gates().reply(l, load_command(l.current), 'answered', { text = payload, status = link.status })
   return true
 end
 
@@ -107,7 +116,7 @@ local function admit_input(fields, nonce, terms)
   emit('admitted', c, l.name, c.action or c.type)
   if l.state then save_loop(l) else make_ready(l) end
   if l.state == 'waiting' and l.turn.gate.yields and c.user and c.type == 'UserInput' then
-    reject_at_gate(l, load_command(l.current), 'new input', 'the user sent new input instead of a reply')
+    load_gates().reject(l, load_command(l.current), 'new input', 'the user sent new input instead of a reply')
   end
   return receipt_for(c, false)
 end

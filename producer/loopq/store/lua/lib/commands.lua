@@ -4,6 +4,8 @@
 -- Only inputs have an `intent`: the count of intents that their loop had been given when they were admitted.
 --include partition
 
+local NEWS_BYTES = 16384
+
 local function decode_command(ref, stored)
   local c, id = {}, #ref > 36 and ref:sub(1, 36) or ref
   c.session, c.loop, c.protocol, c.type, c.fingerprint, c.nonce, c.seq, c.admitted, c.user, c.action, c.steps,
@@ -81,6 +83,12 @@ local function number_command(item, ref)
   return item
 end
 
+local function view_record(c, detail)
+  return { ref = c.ref, id = c.id, session = c.session, loop = c.loop, protocol = c.protocol, type = c.type,
+    seq = c.seq, action = c.action, planned = c.steps, admitted = c.admitted, status = c.status, reason = c.reason,
+    effect = c.effect, ended = c.ended, detail = detail }
+end
+
 -- Write a command's one outcome, and wake whoever waits for it. `detail` is kept, with the bytes, for a shorter time.
 local function write_outcome(c, name, payload, status, reason, detail)
   changed()
@@ -99,8 +107,10 @@ local function write_outcome(c, name, payload, status, reason, detail)
     call('ZADD', P .. 'outbox', now, c.ref)
   end
   if c.watched then
+    -- A small outcome travels with the wake-up, which saves its waiter a call.
+    local news = pack(#packed < NEWS_BYTES and view_record(c, detail) or { id = c.id })
     for _, inbox in ipairs(call('ZRANGE', P .. 'waiters:' .. c.ref, now, '+inf', 'BYSCORE')) do
-      call('RPUSH', P .. 'inbox:' .. inbox, c.id)
+      call('RPUSH', P .. 'inbox:' .. inbox, news)
       call('PEXPIRE', P .. 'inbox:' .. inbox, 60000)
     end
     call('DEL', P .. 'waiters:' .. c.ref)

@@ -2,9 +2,7 @@
 --include loops
 
 local function view_command(c)
-  local view = { ref = c.ref, id = c.id, session = c.session, loop = c.loop, protocol = c.protocol, type = c.type,
-    seq = c.seq, action = c.action, planned = c.steps, admitted = c.admitted, status = c.status, reason = c.reason,
-    effect = c.effect, ended = c.ended }
+  local view = view_record(c)
   if c.status then
     local packed = call('GETRANGE', P .. 'o:' .. c.ref, 0, c.detail_size - 1)
     view.detail, handled_bytes = packed ~= '' and unpack_all(packed) or nil, handled_bytes + #packed
