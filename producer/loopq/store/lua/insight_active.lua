@@ -1,0 +1,66 @@
+-- List the loops in one state, each with the input whose turn it is, from the queues and sets that hold them.
+--
+-- Request: {state, protocols, after?, limit}: `state` is `ready`, `running`, `waiting` (at a gate) or `held`.
+-- Answer: {rows as {place, {loop, command, since?}}, the last place read or false at the end, how many were read}
+-- Places take one member of each queue in turn, so the front of every queue comes first.
+--include views
+
+local MAX_QUEUES = 2 * BATCH
+local state, limit, wanted = request.state, request.limit, {}
+for _, protocol in ipairs(request.protocols) do wanted[protocol] = true end
+
+local function queues()
+  local names = { state == 'waiting' and 'gates' or state == 'held' and 'held' or nil }
+  if state == 'running' then
+    for i, worker in ipairs(call('ZRANGE', P .. 'workers', 0, MAX_QUEUES - 1)) do names[i] = 'turns:' .. worker end
+  elseif state == 'ready' then
+    for protocol in pairs(wanted) do names[#names + 1] = 'ready:' .. protocol end
+    for side in pairs(meta.sides or {}) do names[#names + 1] = wanted[side:match('^%S+')] and 'ready:' .. side or nil end
+  end
+  table.sort(names)
+  return { unpack(names, 1, math.min(#names, MAX_QUEUES)) }
+end
+
+local function slice(name, first)
+  if state == 'running' then return call('SORT', P .. name, 'ALPHA', 'LIMIT', first, limit + 1) end
+  return call(state == 'waiting' and 'ZRANGE' or 'LRANGE', P .. name, first, first + limit)
+end
+
+local function head_of(l)
+  if l.current then return load_command(l.current) end
+  local fields = call('XRANGE', P .. 's:' .. l.ref, '-', '+', 'COUNT', 1)[1][2]
+  handled_bytes = handled_bytes + #fields[#fields]
+  return load_command(fields[2])
+end
+
+local function row_of(ref, place)
+  local since
+  if state == 'waiting' then
+    -- The gate's arguments may be large, and come last.
+    ref, since = select(2, cmsgpack.unpack_limit(call('GETRANGE', P .. 'gate:' .. ref, 0, 127), 2))
+  end
+  handled_bytes = handled_bytes + call('STRLEN', P .. 'l:' .. ref)
+  local l = load_loop(ref)
+  if not (l and l.state == state and wanted[l.protocol]) then return nil end
+  return { place, { loop = view_loop(l), command = view_command(head_of(l)), since = since, once = l.once } }
+end
+
+return commit(function()
+  local names, slices, rows, read = queues(), {}, {}, 0
+  local start = (request.after or -1) + 1
+  local first, longest = math.floor(start / math.max(#names, 1)), 0
+  for i, name in ipairs(names) do
+    slices[i] = slice(name, first)
+    longest = math.max(longest, #slices[i])
+  end
+  for depth = 1, longest do
+    for i, members in ipairs(slices) do
+      local place = (first + depth - 1) * #names + i - 1
+      if members[depth] and place >= start then
+        rows[#rows + 1], read = isolated(row_of, members[depth], place), read + 1
+        if read == limit or handled_bytes > BATCH_BYTES then return { rows, place, read } end
+      end
+    end
+  end
+  return { rows, false, read }
+end)

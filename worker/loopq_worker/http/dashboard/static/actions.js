@@ -1,0 +1,102 @@
+// Everything that changes the queue. Each goes through /v1, and reports what the store says became of it.
+
+import { may, post, query } from "./api.js";
+import { h } from "./dom.js";
+import { count, words } from "./format.js";
+import { redraw, refresh } from "./live.js";
+import { confirmed, toast } from "./notices.js";
+import { loopName, titleOf } from "./parts.js";
+import { commandHref } from "./router.js";
+
+const WAIT_SECONDS = 5;
+const busy = new Set();
+const replies = new Map();
+
+export const isBusy = (id) => busy.has(id);
+export const replyTo = (gate) => replies.get(gate.gate_id);
+
+/** A button for a token with `scope`. One that is merely `spent` can still hold the focus. */
+export function guarded(scope, kind, label, action, spent = false) {
+  const title = !may(scope) && `Needs a token with the ${scope} scope`;
+  const onclick = spent || !action ? null : action;
+  return h("button", { class: kind, title, disabled: !may(scope), "aria-disabled": spent && "true", onclick }, label);
+}
+
+async function act(id, question, send) {
+  if (busy.has(id) || (question && !(await confirmed(question)))) return;
+  busy.add(id);
+  redraw();
+  try {
+    await send();
+  } catch (error) {
+    const unsure = error.status === 0 || error.status >= 500;
+    toast(unsure ? `It may not have been done. ${error.message}` : error.message, "bad");
+  } finally {
+    busy.delete(id);
+    redraw();
+    refresh();
+  }
+}
+
+/** Gives true if the command was applied. */
+async function control(path, session, body, done) {
+  const { status, reason, outcome } = await post(`v1/${path}${query({ session, wait: WAIT_SECONDS })}`, body);
+  if (status === "applied") toast(done);
+  else if (status === "ignored") toast(`Nothing was changed: ${outcome?.message || words(reason ?? "it came too late")}.`, "warn");
+  else toast("It was sent, and has not taken effect yet.", "warn");
+  return status === "applied";
+}
+
+const reply = (gate, verb, body, done, question) =>
+  act(gate.gate_id, question, async () => {
+    if (await control(`gates/${gate.gate_id}/${verb}`, null, body, `${done}.`)) replies.set(gate.gate_id, done);
+  });
+
+export function approve(gate, always) {
+  const session = gate.session ?? (gate.session_id === gate.loop_id ? loopName(gate) : gate.session_id);
+  const text = ["This step runs, and so does every later step in the session ", h("bdi", session), ` that needs only ${gate.capabilities.join(", ")}. `, h("code", "loopq revoke"), " ends that."];
+  return reply(gate, "approve", { always }, "Approved", always && { title: "Approve, now and from now on?", text, verb: "Always approve" });
+}
+
+export const deny = (gate) => reply(gate, "deny", {}, "Denied");
+export const answer = (gate, text) => reply(gate, "answer", { text }, "Answered");
+
+export function cancel(command) {
+  // What was queued when the reader decided must not be killed half-way if it has started since.
+  const queued = command.status === "queued";
+  const text = queued ? "It will not run. The rest of its loop goes on." : "A running program is stopped, and what it has done stays done. The rest of its loop goes on.";
+  const question = { title: ["Cancel ", h("bdi", titleOf(command)), "?"], text, verb: "Cancel the command", danger: true };
+  return act(command.command_id, question, () => control(`commands/${command.command_id}/cancel`, command.session_id, { if_queued: queued }, "Cancelled."));
+}
+
+export function resubmit(command) {
+  const risk = command.effect_possible ? " The first attempt may have had its effect: check that it is safe to repeat." : "";
+  const question = { title: ["Resubmit ", h("bdi", titleOf(command)), "?"], text: `All of its steps run again, as a new command at the back of its loop.${risk}`, verb: "Resubmit" };
+  return act(command.command_id, question, async () => {
+    const receipt = await post(`v1/commands/${command.command_id}/resubmit${query({ session: command.session_id })}`);
+    toast(receipt.duplicate ? "It had been resubmitted already." : "Resubmitted.");
+    location.hash = commandHref(receipt);
+  });
+}
+
+function stopLoop(loop, path, verb, text, done) {
+  const question = { title: [`${verb} `, h("bdi", loopName(loop)), "?"], text, verb, danger: true };
+  return act(loop.loop_id, question, () => control(`loops/${loop.loop_id}/${path}`, loop.session_id, {}, done));
+}
+
+export const interrupt = (loop) =>
+  stopLoop(loop, "interrupt", "Interrupt", "Its running turn and its queued machine inputs are cancelled. Queued user inputs stay.", "Interrupted.");
+
+export const shutDown = (loop) =>
+  stopLoop(loop, "shutdown", "Shut down", "All of its work is cancelled, and it rejects every later input until it is purged.", "Shut down.");
+
+export function resume(held, lost) {
+  const inputs = count(held, "held input");
+  const question = lost
+    ? { title: `End ${inputs} as lost?`, text: "None of them runs. You can resubmit each one afterwards.", verb: "End as lost", danger: true }
+    : { title: `Resume ${inputs}?`, text: "They all run, and any that ran before the store restarted will have run twice.", verb: "Resume" };
+  return act("hold", question, async () => {
+    const done = await post("v1/resume", { lost });
+    toast(`${lost ? "Ended" : "Resumed"} ${count(done.count, "input")}.`);
+  });
+}

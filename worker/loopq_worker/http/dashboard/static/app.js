@@ -1,0 +1,109 @@
+// The entry point: which page is shown, what it loads, and what happens when loading fails.
+
+import { get, identify, session, signIn, signOut } from "./api.js";
+import { h, patch, plain } from "./dom.js";
+import { setClock } from "./format.js";
+import { frame } from "./frame.js";
+import { refresh, start } from "./live.js";
+import { approvalsPage } from "./pages/approvals.js";
+import { commandPage } from "./pages/command.js";
+import { commandsPage, loopsPage } from "./pages/lists.js";
+import { loopPage } from "./pages/loop.js";
+import { overviewPage } from "./pages/overview.js";
+import { searchPage } from "./pages/search.js";
+import { signInPage } from "./pages/signin.js";
+import { empty } from "./parts.js";
+import { currentRoute, takeToken } from "./router.js";
+import { listenForShortcuts } from "./shortcuts.js";
+
+// A page is `{load(), draw(overview), title()}`. It is drawn only after it has loaded once.
+const LISTS = { "": overviewPage, approvals: approvalsPage, commands: commandsPage, loops: loopsPage, search: searchPage };
+const DETAILS = { commands: commandPage, loops: loopPage };
+const REFUSALS = { 401: "The server does not know this token.", 403: "This token lacks the read scope." };
+
+const root = document.getElementById("app");
+let overview = null;
+let outage = null;
+let refusal = null;
+let next = null; // the page of the address
+let shown = null; // the one on the screen, which stays until the next has loaded
+
+function open() {
+  const route = currentRoute();
+  const pages = route.id ? DETAILS : LISTS;
+  const known = Object.hasOwn(pages, route.section);
+  next = { route, page: known && pages[route.section](route), problem: !known && "There is no such page." };
+}
+
+async function load() {
+  const visit = next;
+  if (!session.token) return;
+  try {
+    if (!session.name) await identify();
+    const loading = visit.page?.load?.().then(
+      () => Object.assign(visit, { loaded: true, problem: null }),
+      (error) => {
+        if (![400, 404, 409, 422].includes(error.status)) throw error;
+        visit.problem = error.message;
+      },
+    );
+    [overview] = await Promise.all([get("overview"), loading]);
+    setClock(overview.now);
+    outage = null;
+  } catch (error) {
+    outage = error.message;
+    if (REFUSALS[error.status]) return leave(REFUSALS[error.status]);
+  }
+  if (visit === next && shown !== next) show(visit);
+}
+
+function show(visit) {
+  const moved = shown && (shown.route.section !== visit.route.section || shown.route.id !== visit.route.id);
+  const paged = shown?.route.parameters.after !== visit.route.parameters.after;
+  shown = visit;
+  draw();
+  if (moved) document.querySelector("main")?.focus({ preventScroll: true });
+  if (moved || paged) scrollTo(0, 0);
+}
+
+function draw() {
+  if (!session.token || !shown) {
+    document.title = "loopq";
+    return patch(root, session.token ? [] : [signInPage(refusal, enter)]);
+  }
+  const { route, page, problem, loaded } = shown;
+  const ready = loaded && overview && !problem;
+  const content = ready ? page.draw(overview) : problem && h("div.card", empty("Nothing to show", problem));
+  const gates = overview?.status.gates;
+  document.title = plain(`${gates ? `(${gates}) ` : ""}${ready ? `${page.title()} · ` : ""}loopq`);
+  patch(root, frame({ route, overview, outage, content, leave: () => leave(null) }));
+}
+
+async function enter(token, remember) {
+  try {
+    await signIn(token, remember);
+    refusal = null;
+  } catch (error) {
+    refusal = REFUSALS[error.status] ?? error.message;
+  }
+  open();
+  await refresh();
+}
+
+function leave(reason) {
+  signOut();
+  [overview, shown, outage, refusal] = [null, null, null, reason];
+  open();
+  draw();
+}
+
+function navigate() {
+  const token = takeToken();
+  open();
+  return token ? enter(token, false) : refresh();
+}
+
+start({ load, draw });
+listenForShortcuts();
+addEventListener("hashchange", navigate);
+navigate();

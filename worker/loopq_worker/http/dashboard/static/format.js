@@ -1,0 +1,32 @@
+// Numbers and times as people read them.
+
+let skew = 0;
+
+/** Ages are counted on the store's clock. */
+export function setClock(storeTime) {
+  skew = storeTime - Date.now();
+}
+
+export const now = () => Date.now() + skew;
+export const number = (value) => value.toLocaleString("en-US");
+export const count = (value, noun, plural = `${noun}s`) => `${number(value)} ${value === 1 ? noun : plural}`;
+export const compact = (value) => value.toLocaleString("en-US", { notation: "compact", maximumSignificantDigits: 3 });
+export const words = (code) => code.replaceAll("_", " ");
+export const shortId = (id) => id.slice(0, 8);
+export const between = (from, to) => Math.max(0, new Date(to) - new Date(from)) / 1000;
+export const age = (moment) => duration(Math.floor(between(moment, now())) || 0, "under 1 s");
+export const ago = (moment) => (between(moment, now()) < 1 ? "just now" : `${age(moment)} ago`);
+
+export function duration(seconds, zero = "0 ms") {
+  if (!seconds) return zero;
+  if (seconds < 0.9995) return `${+(seconds * 1000).toPrecision(seconds < 0.1 ? 2 : 3)} ms`;
+  if (seconds < 60) return `${+seconds.toFixed(seconds < 10 ? 1 : 0)} s`;
+  const [size, unit, part, small] =
+    seconds < 3600 ? [60, "min", 1, "s"] : seconds < 86400 ? [3600, "h", 60, "min"] : [86400, "d", 3600, "h"];
+  const [whole, rest] = [Math.floor(seconds / size), Math.floor((seconds % size) / part)];
+  return rest && whole < 10 ? `${whole} ${unit} ${rest} ${small}` : `${whole} ${unit}`;
+}
+
+export const clockTime = (moment) => new Date(moment).toLocaleTimeString("en-GB");
+export const fullTime = (moment) =>
+  new Date(moment).toLocaleString("en-GB", { dateStyle: "medium", timeStyle: "long" });

@@ -1,0 +1,107 @@
+// What needs a person, worst first, each with its reason and its remedy.
+
+import { guarded, resubmit, resume } from "../actions.js";
+import { h } from "../dom.js";
+import { age, between, count, number } from "../format.js";
+import { redraw } from "../live.js";
+import { callout, card, commandLink, loopLink, when } from "../parts.js";
+import { href } from "../router.js";
+
+export const SLOW_SECONDS = 60;
+const DISMISSED = "loopq.dismissed";
+const LOST_SHOWN = 3;
+const HOLDS = {
+  awaiting_workers: "The store restarted or failed over. They are released when the workers return and confirm that it forgot nothing.",
+  forgotten: "The store has forgotten writes, so they may have run already.",
+  unproven: "The store restarted, and nothing proves that it kept every write, so they may have run already.",
+};
+
+const dismissed = () => localStorage.getItem(DISMISSED)?.split(" ") ?? [];
+const link = (label, path, parameters, kind = "") => h("a.button", { class: kind, href: href(path, parameters) }, label);
+
+function dismiss({ command_id }) {
+  localStorage.setItem(DISMISSED, [...dismissed().slice(-200), command_id].join(" "));
+  redraw();
+}
+
+export function holdNotice({ held, hold }) {
+  return callout({
+    key: "held",
+    tone: "bad",
+    symbol: "pause",
+    title: `${count(held, "input is", "inputs are")} held`,
+    text: HOLDS[hold],
+    buttons: [
+      link("Review", "commands", { status: "held" }),
+      guarded("admin", "danger", "End as lost…", () => resume(held, true)),
+      guarded("admin", "primary", "Resume…", () => resume(held, false)),
+    ],
+  });
+}
+
+export function unservedNotice(protocol, detail, buttons) {
+  const text = [detail, "Start one: ", h("code", "loopq worker --action-bindings FILE")];
+  return callout({ key: `unserved ${protocol}`, tone: "bad", symbol: "worker", title: `No worker serves ${protocol}`, text, buttons });
+}
+
+function protocolNotices({ status, oldest, now }) {
+  return Object.entries(status.protocols).map(([protocol, { queued }]) => {
+    const waits = `${count(queued, "input")} queued${oldest[protocol] ? `, for up to ${age(oldest[protocol])}` : ""}. `;
+    const queue = link("View queue", "commands", { status: "queued", protocol });
+    if (status.unserved.includes(protocol)) return unservedNotice(protocol, waits, queue);
+    if (!oldest[protocol] || between(oldest[protocol], now) < SLOW_SECONDS) return null;
+    const full = status.workers.every((worker) => !worker.protocols.includes(protocol) || worker.running >= worker.slots);
+    const cause = full ? "Every slot is busy: add workers, or raise --concurrency." : "Slots are free, so they wait for their loops' earlier inputs or an action's max_concurrent.";
+    return callout({ key: `slow ${protocol}`, tone: "warn", symbol: "clock", title: `${protocol} is behind`, text: waits + cause, buttons: queue });
+  });
+}
+
+function lostNotice(all) {
+  const ignored = dismissed();
+  const lost = all.filter((each) => !ignored.includes(each.command_id));
+  const row = (each) =>
+    h(
+      "li",
+      { "data-key": each.command_id },
+      h("span", commandLink(each), " in ", loopLink(each), h("span.muted", " · ", when(each.ended_at))),
+      h(
+        "span.buttons",
+        h("button.small", { onclick: () => dismiss(each), title: "Hide it in this browser" }, "Dismiss"),
+        guarded("admin", "small", "Resubmit…", () => resubmit(each)),
+      ),
+    );
+  return (
+    lost.length > 0 &&
+    callout({
+      key: "lost",
+      tone: "bad",
+      symbol: "alert",
+      title: `${all.length >= 20 ? "At least " : ""}${count(lost.length, "command was", "commands were")} lost`,
+      text: "The worker vanished mid-step, so the effect is unknown. Check it, then resubmit or dismiss.",
+      more: h("ul.rows", lost.slice(0, LOST_SHOWN).map(row)),
+      buttons: lost.length > LOST_SHOWN && link("View all", "commands", { status: "lost" }),
+    })
+  );
+}
+
+function gateNotice({ status, gates }) {
+  const row = ({ command, since }) =>
+    h("li", { "data-key": command.gate_id }, h("span", command.waits_for === "question" ? "A question" : h("bdi", command.action), " in ", loopLink(command), h("span.muted", ` · ${age(since)}`)));
+  const more = status.gates - gates.length;
+  return callout({
+    key: "gates",
+    tone: "warn",
+    symbol: "gate",
+    title: `${count(status.gates, "gate waits", "gates wait")} for a person`,
+    more: h("ul.inline", gates.map(row), more > 0 && h("li.muted", `and ${number(more)} more`)),
+    buttons: link("Review", "approvals", {}, "primary"),
+  });
+}
+
+export function attention(overview) {
+  const { status } = overview;
+  const notices = [status.hold && holdNotice(status), ...protocolNotices(overview), lostNotice(overview.lost), status.gates && gateNotice(overview)].filter(Boolean);
+  if (notices.length) return card("Needs attention", { class: "attention" }, notices);
+  const text = status.workers.length ? "No gate is open, nothing is held or lost, and all queued work has a worker." : "No work is waiting, and no worker is running.";
+  return h("section.card", { "data-key": "calm" }, callout({ tone: "good", symbol: "check", title: "Nothing needs you", text }));
+}
