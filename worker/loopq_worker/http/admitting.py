@@ -6,31 +6,45 @@ from loopq.errors import LoopqError
 from loopq.producer import AsyncProducer
 from loopq.requests import Request
 from loopq.sending import Receipt
+from loopq.store import admission
 from loopq.store.async_runner import AsyncRunner
 
 Sent = Receipt[AsyncRunner]
 
 
 class Admitter:
-    """A group is what arrives in one pass of the event loop, so no request waits for company."""
+    """A group is what arrives for one partition in one pass of the event loop, so no request waits for company."""
 
     def __init__(self, producer: AsyncProducer) -> None:
-        self._producer = producer
-        self._group: list[Request] = []
-        self._sending: asyncio.Task[list[Sent | LoopqError]]
+        self._producer, self._runner, self._max_backlog = producer, producer._runner, producer._sender._max_backlog
+        self._groups: dict[int, tuple[list[Request], asyncio.Future[list[admission.Verdict]]]] = {}
 
     async def admit(self, request: Request) -> Sent:
-        if type(request) is not Request:
-            return await self._producer.send(request)  # a control command must not share a full store's refusal
-        if not self._group:
-            self._sending = asyncio.create_task(self._send())
-        index = len(self._group)
-        self._group.append(request)
-        result = (await asyncio.shield(self._sending))[index]
-        if isinstance(result, LoopqError):
-            raise result
-        return result
+        store = self._runner.store
+        if type(request) is not Request or not request.session_id or not store.prefixes:
+            return await self._producer.send(request)  # it takes further calls, which would hold up a group
+        partition = store.partition_of(request.session_id)
+        if group := self._groups.get(partition):
+            requests, verdicts = group
+            index = len(requests)
+            requests.append(request)
+            verdict = (await verdicts)[index]
+        else:
+            verdict = await self._lead(partition, [request])
+        if isinstance(verdict, LoopqError):
+            raise verdict
+        return Receipt(self._runner, verdict)
 
-    async def _send(self) -> list[Sent | LoopqError]:
-        group, self._group = self._group, []
-        return await self._producer.send_many(group)
+    async def _lead(self, partition: int, requests: list[Request]) -> admission.Verdict:
+        verdicts: asyncio.Future[list[admission.Verdict]] = asyncio.get_running_loop().create_future()
+        self._groups[partition] = requests, verdicts
+        try:
+            try:
+                await asyncio.sleep(0)
+            finally:
+                del self._groups[partition]
+            flow = admission.admit(self._runner.store, requests, self._max_backlog)
+            verdicts.set_result(await self._runner.run(flow))
+            return verdicts.result()[0]
+        finally:
+            verdicts.cancel()  # if this failed, nobody is left waiting

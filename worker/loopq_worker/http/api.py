@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from functools import cached_property
 
 from starlette import types
 
@@ -42,14 +41,15 @@ class Call:
     """One request. Set `status` for a reply other than the route's first."""
 
     def __init__(self, scope: types.Scope, receive: types.Receive, status: int) -> None:
-        self.api: Api = scope["app"].state.api
+        self.api: Api = scope["app"]
         self.headers: dict[bytes, bytes] = dict(scope["headers"])
         self.status, self._receive = status, receive
+        self._token = self.api.tokens.find(self.headers.get(b"authorization", b""))
 
-    @cached_property
+    @property
     def token(self) -> Token:
-        if token := self.api.tokens.find(self.headers.get(b"authorization", b"")):
-            return token
+        if self._token:
+            return self._token
         raise UnauthorizedError("send a known token in the header `Authorization: Bearer TOKEN`")
 
     def require(self, scopes: tuple[Scope, ...], what: str = "this") -> None:

@@ -5,11 +5,9 @@ from functools import cache
 
 import msgspec
 from starlette import types
-from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
-from starlette.requests import Request
 from starlette.responses import Response
-from starlette.routing import BaseRoute, Route
+from starlette.routing import BaseRoute, Route, Router
 
 from loopq_worker.http import control, monitoring, openapi, reading, sending, streams
 from loopq_worker.http.api import Api, Call
@@ -43,30 +41,34 @@ def create_app(api: Api) -> types.ASGIApp:
 
     routes.append(describe)
 
-    async def unrouted(request: Request, error: Exception) -> Response:
-        assert isinstance(error, HTTPException)
-        response = problem_response(plain_problem(error.status_code, "/openapi.json lists the routes"))
-        if error.status_code == 405:  # Starlette names the methods of only the first route with this path
-            same = [each for each in routes if isinstance(each, Route) and each.path_regex.match(request.scope["path"])]
+    router = Router(routes, redirect_slashes=False)
+
+    def unrouted(scope: types.Scope, status: int) -> Response:
+        response = problem_response(plain_problem(status, "/openapi.json lists the routes"))
+        if status == 405:  # Starlette names the methods of only the first route with this path
+            same = [each for each in routes if isinstance(each, Route) and each.path_regex.match(scope["path"])]
             response.headers["allow"] = ", ".join(sorted({name for each in same for name in each.methods or ()}))
         return response
 
-    app = Starlette(routes=routes, exception_handlers={HTTPException: unrouted, Exception: _crashed})
-    app.state.api, app.router.redirect_slashes = api, False
+    async def app(scope: types.Scope, receive: types.Receive, send: types.Send) -> None:
+        started = False
 
-    async def guarded(scope: types.Scope, receive: types.Receive, send: types.Send) -> None:
         def send_guarded(message: types.Message) -> Awaitable[None]:
-            if message["type"] == "http.response.start":
-                message["headers"] = [*message["headers"], *HEADERS]
+            nonlocal started
+            if not started:
+                started, message["headers"] = True, [*message["headers"], *HEADERS]
             return send(message)
 
         # Route on the path as it was sent, so that a name may hold an escaped slash. Endpoints unescape their parts.
-        scope["path"] = scope["raw_path"].decode("latin-1")
-        await app(scope, receive, send_guarded)
+        scope["app"], scope["path"] = api, scope["raw_path"].decode("latin-1")
+        try:
+            await router.app(scope, receive, send_guarded)
+        except HTTPException as error:
+            await unrouted(scope, error.status_code)(scope, receive, send_guarded)
+        except Exception:
+            log.exception("request_failed", route=getattr(scope.get("endpoint"), "__name__", None))
+            if not started:
+                failed = problem_response(plain_problem(500, "the server's log has the cause"))
+                await failed(scope, receive, send_guarded)
 
-    return guarded
-
-
-async def _crashed(request: Request, error: Exception) -> Response:
-    log.error("request_failed", route=getattr(request.scope.get("endpoint"), "__name__", None), exc_info=error)
-    return problem_response(plain_problem(500, "the server's log has the cause"))
+    return app

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 import uvicorn
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from loopq.errors import InvalidRequestError
 from loopq_worker.http.api import Api
@@ -18,6 +19,7 @@ RETRY_FOR, GRACE_SECONDS = 2.0, 3
 # Longer than the 60 s for which proxies commonly keep a connection, so that we never close one that they are reusing.
 KEEP_ALIVE_SECONDS = 75
 BACKLOG = 2048
+MAX_HEAD_BYTES = 1 << 16
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -34,6 +36,26 @@ def address_of(listener: socket.socket) -> str:
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
+class _Protocol(HttpToolsProtocol):
+    """httptools gathers a request's head, and its trailers, without limit and before any token is checked."""
+
+    _gathered = 0
+
+    def data_received(self, data: bytes) -> None:
+        self._gathered += len(data)
+        super().data_received(data)
+        if self._gathered > MAX_HEAD_BYTES and not self.transport.is_closing():
+            self.send_400_response(f"The request's head is over the limit of {MAX_HEAD_BYTES:,} bytes.")
+
+    def on_headers_complete(self) -> None:
+        self._gathered = 0
+        super().on_headers_complete()
+
+    def on_body(self, body: bytes) -> None:
+        self._gathered = 0
+        super().on_body(body)
+
+
 class _Server(uvicorn.Server):
     api: Api
 
@@ -48,7 +70,7 @@ async def serve(api: Api, listener: socket.socket, ready: Callable[[], None] = l
         resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     config = uvicorn.Config(
         create_app(api),
-        http="httptools",
+        http=_Protocol,
         ws="none",
         lifespan="off",
         log_config=None,
