@@ -10,6 +10,8 @@ from loopq_worker.errors import CommandUnconfined, ConfigError
 from loopq_worker.runtime.logs import log
 from loopq_worker.runtime.worker import Worker
 
+# A closed terminal stops a worker gently too, unless it was started under nohup.
+STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, *[signal.SIGHUP] * (signal.getsignal(signal.SIGHUP) != signal.SIG_IGN))
 DRAIN, CANCEL = b"d", b"c"
 READY, FATAL = b"r", b"f"  # the text of the error follows FATAL
 
@@ -31,7 +33,7 @@ async def _serve(worker: Worker, line: socket.socket) -> None:
         line.send(READY)
 
     # A terminal or a service manager signals every process, so only the supervisor counts signals.
-    for number in signal.SIGTERM, signal.SIGINT:
+    for number in STOP_SIGNALS:
         loop.add_signal_handler(number, worker.drain)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
     loop.add_reader(line, hear)

@@ -102,7 +102,7 @@ class Lease:
         self._seq += 1
         output = _batch(self.output)
         advances = [] if self.output else _batch(self.advances)  # a step's lines are stored before its end
-        want = min(self._slots.reserve(self), BATCH)
+        want = 0 if self.output or self.advances else min(self._slots.reserve(self), BATCH)
         retries, self._store.retries = self._store.retries, 0
         offers = self._slots.offers()
         request = Exchange(

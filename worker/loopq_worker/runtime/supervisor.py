@@ -31,7 +31,6 @@ from loopq_worker.runtime.worker import Worker
 START_PATIENCE = 3.0
 LAUNCHER_PATIENCE = 3.0
 RESTART_INTERVAL = 1.0
-STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 OPT_INS = {"flag": "--unconfined-bindings", "file": "unconfined_bindings in the bindings file"}
 
 
@@ -91,7 +90,7 @@ class Supervisor:
         ringer.setblocking(False)
         signal.set_wakeup_fd(ringer.fileno())
         stack.callback(signal.set_wakeup_fd, -1)
-        for number in STOP_SIGNALS:
+        for number in child.STOP_SIGNALS:
             signal.signal(number, lambda *_: None)
         self._selector.register(self._bell, selectors.EVENT_READ)
 
@@ -125,7 +124,7 @@ class Supervisor:
         witness, held_open = os.pipe()
         self._runner.close()
         gc.freeze()  # what is loaded stays shared, and out of the collector's way
-        signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)  # until the child has its own handlers
+        signal.pthread_sigmask(signal.SIG_BLOCK, child.STOP_SIGNALS)  # until the child has its own handlers
         if not (pid := os.fork()):
             status = 1
             try:
@@ -135,7 +134,7 @@ class Supervisor:
                 status = child.main(Worker(name, self._config, self._options, self._store, held_open), theirs)
             finally:
                 os._exit(status)
-        signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, child.STOP_SIGNALS)
         theirs.close()
         os.close(held_open)
         self._children.append(_Child(name, pid, ours, witness))

@@ -13,6 +13,7 @@
 --include claims
 --include admission
 
+local CHORES_MS = 250 -- however many workers there are, one is asked at most this often
 local id, seq = request.worker, request.seq
 
 -- Whether the store still holds every change that this worker saw.
@@ -142,7 +143,7 @@ return commit(function()
   local answer = { now = now, epoch = meta.epoch, claims = {}, starts = {}, faults = faults }
   if request.renew then
     renew_lease(id, worker)
-    if now >= (meta.chores_at or 0) then answer.chores, meta.chores_at = true, now + worker.lease / 100 end
+    if now >= (meta.chores_at or 0) then answer.chores, meta.chores_at = true, now + CHORES_MS end
   end
   if seq == worker.seq then
     replay(answer)
