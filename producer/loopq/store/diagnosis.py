@@ -1,0 +1,98 @@
+"""What the servers say of themselves, even those that `Store` refuses. Nothing here writes."""
+
+from functools import partial
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+from redis.exceptions import RedisError, ResponseError
+
+from loopq.errors import LoopqError, StoreError, TransportError
+from loopq.store import keys
+from loopq.store.client import CLUSTER_PARTITIONS, Store
+from loopq.store.flow import Address, Flow, NotSent, Send
+
+SETTINGS = ("appendfsync", "no-appendfsync-on-rewrite")
+PARTITION_PATIENCE = 0.3
+
+
+class Server(Struct):
+    """`info` and `settings` are empty if the server forbids INFO or CONFIG. `refusal` is why `Store` refuses it."""
+
+    address: Address
+    info: dict[str, str]
+    settings: dict[str, str]
+    refusal: str | None = None
+
+
+class Survey(Struct):
+    """The servers that hold the namespace's partitions, or would. `missing` gives the partitions with no answer."""
+
+    servers: list[Server]
+    missing: dict[int, LoopqError]
+    exists: bool
+
+
+class _Partitions(Struct):
+    partitions: int = 1
+
+
+class Examiner(Store):
+    """A store that notes what is wrong with a server, and goes on."""
+
+    def __init__(self, store: Store) -> None:
+        super().__init__(store.endpoint, store.namespace, store.retry_for)
+        self._refusals: dict[Address, str] = {}
+
+    def survey(self) -> Flow[Survey]:
+        """Raises TransportError or StoreError if not even the namespace's record can be read."""
+        record_key = keys.namespace_record(self.namespace)
+        try:
+            home, record = yield from self.retry(partial(self._read, record_key))
+        except StoreError as error:  # such as a sentinel's, whose refusal says more than "unknown command"
+            raise StoreError(next(iter(self._refusals.values()), str(error))) from None
+        described = {home: (yield from self.retry(partial(self._describe, home)))}
+        cluster = described[home].info.get("cluster_enabled") == "1"
+        count = self.endpoint.partitions or (CLUSTER_PARTITIONS if cluster else 1)
+        try:
+            count = msgspec.json.decode(record, type=_Partitions).partitions if record else count
+        except msgspec.DecodeError:
+            raise StoreError(f"the key {record_key} does not belong to loopq") from None
+
+        missing: dict[int, LoopqError] = {}
+        for partition in range(count):
+            key = keys.prefix(self.namespace, partition) + "meta"
+            try:
+                address, _ = yield from self.retry(partial(self._read, key), PARTITION_PATIENCE)
+                if address not in described:
+                    described[address] = yield from self.retry(partial(self._describe, address))
+            except (StoreError, TransportError) as error:
+                missing[partition] = error
+        return Survey([described[address] for address in sorted(described)], missing, record is not None)
+
+    def _inspect(self, address: Address) -> Flow[None]:
+        try:
+            yield from super()._inspect(address)
+        except StoreError as refusal:
+            self._refusals[address], self._servers[address] = str(refusal), {}
+
+    def _read(self, key: str) -> Flow[tuple[Address, Any]]:
+        return self._send(key, ("GET", key), self.endpoint.timeout)
+
+    def _describe(self, address: Address) -> Flow[Server]:
+        text = yield from self._ask(address, "INFO")
+        info = dict(line.partition(":")[::2] for line in (text or b"").decode(errors="replace").splitlines())
+        settings = {}
+        for name in SETTINGS:  # before Redis 7, CONFIG GET takes one name
+            if reply := (yield from self._ask(address, "CONFIG", "GET", name)):
+                settings[name] = reply[1].decode()
+        return Server(address, info, settings, self._refusals.get(address))
+
+    def _ask(self, address: Address, *command: str) -> Flow[Any]:
+        """None if the command is forbidden."""
+        try:
+            return (yield Send(address, command, self.endpoint.timeout))
+        except ResponseError:
+            return None
+        except (NotSent, RedisError) as error:
+            raise self._failure(address, error) from None

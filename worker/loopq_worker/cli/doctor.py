@@ -1,0 +1,213 @@
+"""`doctor`."""
+
+import asyncio
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any
+
+import click
+
+from loopq.errors import LoopqError, TransportError
+from loopq.records import Status
+from loopq.store import endpoint, queries
+from loopq.store.client import Store
+from loopq.store.diagnosis import Examiner, Server
+from loopq.store.endpoint import Endpoint
+from loopq.store.sync_runner import SyncRunner
+from loopq_worker import config
+from loopq_worker.cli.reading import HOLDS
+from loopq_worker.cli.shell import RETRY_FOR, Exit, Shell, exit_code, verb
+from loopq_worker.cli.working import folder_options
+from loopq_worker.errors import CommandUnconfined
+from loopq_worker.launch import Confinement, Launcher, Program
+from loopq_worker.runtime.embedded import find_server
+from loopq_worker.runtime.programs import check_confinement
+from loopq_worker.runtime.supervisor import OPT_INS
+
+NEARLY_FULL = 0.9
+DURABLE = "appendonly yes, appendfsync always and no-appendfsync-on-rewrite no"
+
+
+@dataclass
+class Finding:
+    """`level` is `ok`, `warn` or `fail`. `code` is the exit code that it asks for if it is a failure."""
+
+    level: str
+    check: str
+    found: str
+    change: str | None = None
+    server: str | None = None
+    code: Exit = Exit.UNREACHABLE
+
+
+def _failure(check: str, error: LoopqError, change: str | None = None) -> Finding:
+    return Finding("fail", check, str(error), change, code=exit_code(error))
+
+
+def _version(info: dict[str, str]) -> Finding:
+    name = f"Valkey {info['valkey_version']}" if "valkey_version" in info else f"Redis {info['redis_version']}"
+    if int(info["redis_version"].partition(".")[0]) < 7:
+        return Finding("fail", "version", name, "upgrade to Redis 7.0 or later, or Valkey")
+    return Finding("ok", "version", name)
+
+
+def _durability(server: Server) -> Finding:
+    info, settings = server.info, server.settings
+    if info.get("aof_last_write_status", "ok") != "ok":
+        return Finding("fail", "durability", "it cannot write its append-only file", "free or mend its disk")
+    if info.get("aof_enabled") != "1":
+        found = "appendonly is off: a crash loses every write since the last snapshot"
+    elif not settings:
+        found = "appendonly is on, but CONFIG is forbidden: loopq cannot tell whether it syncs, so a restart holds work"
+        return Finding("warn", "durability", found, f"allow CONFIG GET (+config|get), and check for {DURABLE}")
+    elif settings.get("appendfsync") != "always":
+        found = f"appendfsync is {settings.get('appendfsync')}: a crash can lose the latest writes"
+    elif settings.get("no-appendfsync-on-rewrite") != "no":
+        found = "no-appendfsync-on-rewrite is on: a crash during a rewrite can lose writes"
+    else:
+        return Finding("ok", "durability", "every write is synced to disk")
+    return Finding("warn", "durability", found, f"set {DURABLE}")
+
+
+def _eviction(info: dict[str, str]) -> Finding:
+    limit, used, policy = int(info.get("maxmemory", 0)), int(info.get("used_memory", 0)), info.get("maxmemory_policy")
+    if policy != "noeviction":
+        found = f"maxmemory-policy {policy} {'drops' if limit else 'will, once maxmemory is set, drop'} commands"
+        return Finding("fail" if limit else "warn", "eviction", found, "set maxmemory-policy noeviction")
+    if not limit:
+        return Finding("ok", "eviction", "noeviction, with no maxmemory")
+    found = f"noeviction, at {used / limit:.0%} of maxmemory"
+    if used < limit * NEARLY_FULL:
+        return Finding("ok", "eviction", found)
+    change = "raise maxmemory, or shorten keep_results and keep_ids in loopq.toml"
+    return Finding("warn" if used < limit else "fail", "eviction", f"{found}; at 100% new inputs are refused", change)
+
+
+def _replicas(info: dict[str, str], where: Endpoint) -> Finding:
+    if info.get("role") == "slave":
+        return Finding("fail", "replicas", "this server is a replica", "name the primary, or use redis+sentinel://")
+    online = sum(name.startswith("slave") and "state=online" in value for name, value in info.items())
+    if online < where.replicas:
+        found = f"{online} online, and the URL requires {where.replicas}"
+        return Finding("fail", "replicas", found, "bring the replicas back, or lower replicas= in the URL")
+    if online and not where.replicas:
+        found = f"{online} online, but writes go on without them, and a failover then loses those"
+        return Finding("warn", "replicas", found, "add ?replicas=1 to the URL to stop instead")
+    if not online and (where.service or info.get("cluster_enabled") == "1"):
+        return Finding("warn", "replicas", "none is online, so it cannot fail over", "give this primary a replica")
+    return Finding("ok", "replicas", f"{online} online, {where.replicas} required" if online else "a single server")
+
+
+def examine(server: Server, where: Endpoint) -> list[Finding]:
+    info = server.info
+    findings = [_version(info), _durability(server), _eviction(info), _replicas(info, where)] if info else []
+    if server.refusal and all(each.level != "fail" for each in findings):
+        findings.append(Finding("fail", "store", server.refusal))
+    host, port = server.address
+    for each in findings:
+        each.server = f"{host}:{port}" if port else host
+    return findings
+
+
+def _work(status: Status) -> Iterator[Finding]:
+    if status.hold:
+        found = f"{status.held:,} held: {HOLDS[status.hold]}"
+        change = "review them with `loopq resume --dry-run`, then `loopq resume` runs them, or with --lost ends them"
+        yield Finding("warn" if status.hold == "awaiting_workers" else "fail", "holds", found, change, code=Exit.FAILED)
+    else:
+        yield Finding("ok", "holds", "nothing is held")
+    start = "start `loopq worker --action-bindings FILE`"
+    for name in status.unserved:
+        found = f"no worker serves {name}, which has {status.protocols[name].queued:,} queued"
+        yield Finding("fail", "workers", found, f"{start} with bindings for it", code=Exit.FAILED)
+    if not status.unserved:
+        served = ", ".join(name for name, counts in status.protocols.items() if counts.workers)
+        yield Finding("ok", "workers", f"serving {served}") if served else Finding("warn", "workers", "none", start)
+
+
+def _store(shell: Shell) -> Iterator[Finding]:
+    try:
+        store = Store(endpoint.resolve(shell.url), shell.namespace, RETRY_FOR)
+        where, examiner = store.endpoint, Examiner(store)
+        if where.embedded and not os.path.exists(where.seeds[0][0]):
+            found = f"{where.label} is not running; a worker will start it with {find_server()}"
+            yield Finding("warn", "store", found, "start `loopq worker`, or set LOOPQ_URL")
+            return
+        with closing(SyncRunner(store)) as runner:
+            survey = runner.run(examiner.survey())
+            for server in survey.servers:
+                yield from examine(server, where)
+            if survey.missing:
+                found = f"partitions {', '.join(map(str, survey.missing))}: {next(iter(survey.missing.values()))}"
+                yield Finding("fail", "store", found, "bring back the servers that hold them")
+            elif not survey.exists:  # reading its status would create it
+                found = f"the namespace {store.namespace!r} has not been used yet"
+                yield Finding("warn", "workers", found, "start `loopq worker`, or check LOOPQ_NAMESPACE")
+            elif not any(server.refusal or server.info.get("role") == "slave" for server in survey.servers):
+                yield from _work(runner.run(queries.status(store)))
+    except LoopqError as error:
+        unreachable = isinstance(error, TransportError)
+        yield _failure("store", error, "start the server, or correct --url or LOOPQ_URL" if unreachable else None)
+
+
+def _sandbox(label: str, subject: str) -> Finding:
+    if label.endswith("namespaces"):
+        return Finding("ok", "sandbox", f"{subject}: {label}")
+    found = f"{subject}: {label}; this host forbids namespaces, so actions have no private /tmp"
+    return Finding("warn", "sandbox", found, "give `write` a directory in actions that need temporary files")
+
+
+async def _host_confinement() -> str:
+    with tempfile.TemporaryDirectory() as folder:
+        launcher = Launcher([Program(("true",), folder, 1, None, Confinement())], lambda _: None)
+        await launcher.start()
+        await launcher.close()
+    return launcher.confinement(0)
+
+
+def _host() -> Iterator[Finding]:
+    try:
+        yield _sandbox(asyncio.run(_host_confinement()), "this host")
+    except CommandUnconfined as error:  # only a warning, as its workers may have opted out
+        yield Finding("warn", "sandbox", str(error))
+
+
+def _folders(settings: dict[str, Any]) -> Iterator[Finding]:
+    try:
+        loaded = config.load(**settings)
+        for warning in loaded.warnings:
+            yield Finding("warn", "configuration", warning)
+        confinement = asyncio.run(check_confinement(loaded))
+    except LoopqError as error:
+        yield _failure("sandbox" if isinstance(error, CommandUnconfined) else "configuration", error)
+        return
+    for service in loaded.services:
+        yield Finding("ok", "configuration", f"{service.name}: every action is bound, in {service.file}")
+        if service.opt_in:
+            found = f"{service.name}: unconfined, so its actions can do whatever the worker can"
+            yield Finding("warn", "sandbox", found, f"remove {OPT_INS[service.opt_in]}")
+        elif service.actions:
+            yield _sandbox(confinement[service.name], service.name)
+
+
+@verb("doctor")
+@folder_options(help="Check this bindings file and its folder too. May repeat.")
+def doctor(shell: Shell, **settings: Any) -> None:
+    """Check the store, the sandbox and the configuration, and say what to change.
+
+    Warnings leave the exit code at 0. A failure makes it 1 for the configuration or stuck work, 3 if actions cannot
+    be run, and 4 for the store.
+    """
+    if not settings["bindings_files"] and (settings["protocol_dirs"] or settings["unconfined"]):
+        raise click.UsageError("--protocols and --unconfined-bindings need --action-bindings")
+    for each in chain(_store(shell), _folders(settings) if settings["bindings_files"] else _host()):
+        first, *rest = f"{f'{each.server}: ' if each.server else ''}{each.found}".splitlines()
+        rest += [f"-> {each.change}"] if each.change else []
+        fields = {name: value for name, value in vars(each).items() if name != "code"}
+        shell.show(fields, f"{each.level:<5} {each.check:<14} {first}", *(" " * 21 + line for line in rest))
+        if each.level == "fail":
+            shell.code = max(shell.code, each.code)
