@@ -158,8 +158,8 @@ def model():
 @pytest.fixture
 def agent(example, model):
     agent = example("agent")
-    agent.edit("model.toml", ":8080", f":{model.server_port}")
-    agent.edit("loopq.toml", "[443, 8080, 11434]", f"[{model.server_port}]")
+    agent.edit("model.toml", ":8081", f":{model.server_port}")
+    agent.edit("loopq.toml", "[443, 8081, 11434]", f"[{model.server_port}]")
     agent.next()
     return agent
 
