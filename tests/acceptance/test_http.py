@@ -52,7 +52,7 @@ def test_a_key_is_a_duplicate_whichever_way_it_came(site, api):
     assert (again.status_code, again.json()) == (200, first.json() | {"duplicate": True})
     wire = api.get(f"/v1/commands/{first.json()['command_id']}/wire").content
     assert b"0.10000000000000000001" in wire
-    assert api.post("/v1/commands", wire, protocol=PROTOCOL).status_code == 200
+    assert api.post("/v1/send", wire, protocol=PROTOCOL).status_code == 200
     collision = problem(api.post("/v1/submit", JOB | {"key": "clé"}), 409)
     assert (collision["error"], collision["command_id"]) == ("IdempotencyCollisionError", first.json()["command_id"])
     assert site.producer.status().queued == 1
@@ -103,16 +103,17 @@ def test_bad_input_is_refused_with_its_field_and_rule(site, api):
         found = problem(api.post("/v1/submit", body), 422)
         assert (found["field"], found["rule"]) == (field, rule)
     for text in b"", b"{", b"\xff", b'{"arguments": NaN}', b"[" * 100_000:
-        for path in "/v1/submit", "/v1/commands", "/v1/commands/batch":
+        for path in "/v1/submit", "/v1/send", "/v1/send/batch":
             problem(api.post(path, text), 422)
     for query in {"wait": "nan"}, {"wait": 301}, {"wait": [1, 2]}, {"wiat": 1}:
         assert problem(api.post("/v1/submit", JOB, **query), 422)["field"] == next(iter(query))
     for key in "b", "", b"\xff":
         found = problem(api.post("/v1/submit", JOB | {"key": "a"}, headers={"Idempotency-Key": key}), 422)
         assert found["field"] == "Idempotency-Key"
-    found = problem(api.post("/v1/commands", {"type": "Interrupt", "v": 1}, loop="main"), 422)
+    found = problem(api.post("/v1/send", {"type": "Interrupt", "v": 1}, loop="main"), 422)
     assert (found["error"], found["field"], found["rule"]) == ("CommandValidationError", "CommandID", "must be set")
     problem(api.get("/v1/loops/%ff"), 422)
+    problem(api.get("/v1/loops", state="null"), 422)
     problem(api.get("/v1/nothing"), 404)
     assert api.request("PUT", "/v1/loops").headers["allow"] == "DELETE, GET"
     assert site.producer.status().queued == 0
@@ -139,8 +140,8 @@ def test_a_wire_command_keeps_its_bytes_alone_or_in_a_batch(site, api):
     wire = c.marshal_command(c.UserInput(command_id=uuid.uuid4(), blocks=[step]))
     batch = b'{"commands": [{"command": %s, "loop": "main", "protocol": "test@1"}]}' % wire
 
-    assert api.post("/v1/commands/batch", batch).json()["results"][0]["status"] == 202
-    assert api.post("/v1/commands", wire, loop="main").status_code == 200
+    assert api.post("/v1/send/batch", batch).json()["results"][0]["status"] == 202
+    assert api.post("/v1/send", wire, loop="main").status_code == 200
     assert site.producer.send(wire, loop="main").duplicate
 
 

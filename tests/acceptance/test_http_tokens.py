@@ -23,7 +23,7 @@ def api(site):
         yield api
 
 
-def test_every_route_but_health_needs_a_token_and_each_scope_opens_only_its_own(api):
+def test_only_health_and_the_page_need_no_token_and_each_scope_opens_only_its_own(api):
     paths = api.get("/openapi.json").json()["paths"]
     routes = {(method.upper(), path) for path in paths for method in paths[path]}
 
@@ -36,10 +36,11 @@ def test_every_route_but_health_needs_a_token_and_each_scope_opens_only_its_own(
         assert set(statuses.values()) <= {403 if token else 401, 422}
         return {route for route, status in statuses.items() if status == 422}
 
+    public = {("GET", "/healthz"), ("GET", "/"), ("GET", "/dashboard/static/{name}")}
+    anyone = public | {("GET", "/openapi.json"), ("GET", "/v1/token")}
     # Wire commands are judged one by one.
-    anyone = {("GET", "/healthz"), ("GET", "/openapi.json"), ("GET", "/v1/token")}
-    anyone |= {("POST", "/v1/commands"), ("POST", "/v1/commands/batch")}
-    assert open_to(None) == {("GET", "/healthz")}
+    anyone |= {("POST", "/v1/send"), ("POST", "/v1/send/batch")}
+    assert open_to(None) == public
     assert open_to("submit") - anyone == {("POST", "/v1/submit"), ("POST", "/v1/submit/batch")}
     assert open_to("approve") - anyone == {
         *(("POST", f"/v1/gates/{{gate_id}}/{verb}") for verb in ("approve", "deny", "answer")),
@@ -87,12 +88,12 @@ def test_a_wire_command_needs_the_scope_of_what_it_does_alone_or_in_a_batch(site
         innocent = json.loads(c.marshal_command(make(c.UserInput, blocks=text)))
         before = site.producer.cursor()
         for token in {"read", "submit", "approve", "person"} - allowed:
-            assert api.post("/v1/commands", wire, token=token, **route).status_code == 403, (command, token)
+            assert api.post("/v1/send", wire, token=token, **route).status_code == 403, (command, token)
             batch = {"commands": [route | {"command": each} for each in (innocent, wire)]}
-            assert api.post("/v1/commands/batch", batch, token=token).status_code == 403
+            assert api.post("/v1/send/batch", batch, token=token).status_code == 403
         assert site.producer.cursor() == before
         for token in *allowed, "admin":
-            assert api.post("/v1/commands", wire, token=token, **route).is_success, (command, token)
+            assert api.post("/v1/send", wire, token=token, **route).is_success, (command, token)
 
 
 def test_a_raw_approval_is_recorded_under_the_token(site, api):
@@ -103,7 +104,7 @@ def test_a_raw_approval_is_recorded_under_the_token(site, api):
         command_id=uuid4(), loop_id=gate.loop_id, tool_execution_id=gate.gate_id, action=c.APPROVE_ONCE
     )
 
-    api.post("/v1/commands", c.marshal_command(approval), token="person")
+    api.post("/v1/send", c.marshal_command(approval), token="person")
 
     assert receipt.wait(30).steps[0].decided_by == "person"
 

@@ -44,7 +44,7 @@ class Call:
         self.api: Api = scope["app"]
         self.headers: dict[bytes, bytes] = dict(scope["headers"])
         self.status, self._receive = status, receive
-        self._token = self.api.tokens.find(self.headers.get(b"authorization", b""))
+        self._token: Token | None = self.api.tokens.find(self.headers.get(b"authorization", b""))
 
     @property
     def token(self) -> Token:

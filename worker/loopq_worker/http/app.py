@@ -9,7 +9,7 @@ from starlette.exceptions import HTTPException
 from starlette.responses import Response
 from starlette.routing import BaseRoute, Route, Router
 
-from loopq_worker.http import control, monitoring, openapi, reading, sending, streams
+from loopq_worker.http import control, dashboard, monitoring, openapi, reading, sending, streams
 from loopq_worker.http.api import Api, Call
 from loopq_worker.http.endpoints import Endpoint, declared, endpoint
 from loopq_worker.http.problems import plain_problem, problem_response
@@ -28,7 +28,7 @@ HEADERS = [
 
 
 def create_app(api: Api) -> types.ASGIApp:
-    routes: list[BaseRoute] = [*declared(sending, reading, control, streams, monitoring)]
+    routes: list[BaseRoute] = [*declared(sending, reading, control, streams, monitoring), *dashboard.routes(api)]
 
     @cache
     def description() -> bytes:
@@ -47,6 +47,7 @@ def create_app(api: Api) -> types.ASGIApp:
         response = problem_response(plain_problem(status, "/openapi.json lists the routes"))
         if status == 405:  # Starlette names the methods of only the first route with this path
             same = [each for each in routes if isinstance(each, Route) and each.path_regex.match(scope["path"])]
+            same = [each for each in same if each.path == same[0].path]
             response.headers["allow"] = ", ".join(sorted({name for each in same for name in each.methods or ()}))
         return response
 

@@ -10,7 +10,10 @@ result is sent as JSON, unless it is a `Response`. A LoopqError becomes a proble
 
 import inspect
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
-from typing import Any, get_type_hints
+from functools import reduce
+from operator import or_
+from types import NoneType, UnionType
+from typing import Any, Union, get_args, get_origin, get_type_hints
 from urllib.parse import parse_qsl, unquote
 
 import msgspec
@@ -29,6 +32,13 @@ Handler = Callable[..., Awaitable[Any]]
 JSON = "application/json"
 
 _encode = msgspec.json.Encoder().encode
+
+
+def _when_given(kind: Any) -> Any:
+    """An optional parameter is left out of a URL. If its type kept None, msgspec would read `null` as that."""
+    if get_origin(kind) in (Union, UnionType):
+        return reduce(or_, (each for each in get_args(kind) if each is not NoneType))
+    return kind
 
 
 class Endpoint(Route):
@@ -53,7 +63,11 @@ class Endpoint(Route):
         _, *parameters = inspect.signature(handler).parameters.values()
         self.body_required = any(each.name == "body" and each.default is each.empty for each in parameters)
         fields: list[Any] = [
-            (each.name, hints[each.name], msgspec.NODEFAULT if each.default is each.empty else each.default)
+            (
+                each.name,
+                _when_given(hints[each.name]),
+                msgspec.NODEFAULT if each.default is each.empty else each.default,
+            )
             for each in parameters
             if each.name != "body"
         ]
@@ -64,12 +78,13 @@ class Endpoint(Route):
         try:
             if self.scopes is not None:
                 call.require(self.scopes)
-            arguments = self._read_parameters(scope)
-            if self.body_type is not None and ((body := await call.body()) or self.body_required):
-                arguments["body"] = self._read_body(body)
+            try:
+                arguments = self._read_parameters(scope)
+                if self.body_type is not None and ((body := await call.body()) or self.body_required):
+                    arguments["body"] = self._read_body(body)
+            except msgspec.ValidationError as error:
+                raise invalid_field(error) from None
             result = await self.endpoint(call, **arguments)
-        except msgspec.ValidationError as error:
-            result = problem_response(problem_of(invalid_field(error)))
         except LoopqError as error:
             result = problem_response(problem_of(error))
         if not isinstance(result, Response):
@@ -88,8 +103,7 @@ class Endpoint(Route):
             if name in given:
                 raise InvalidFieldError(name[:200], INVALID, f"{name[:200]} is given twice")
             given[name] = value
-        parsed = msgspec.convert(given, self.parameters, strict=False)
-        return msgspec.structs.asdict(parsed)
+        return msgspec.structs.asdict(msgspec.convert(given, self.parameters, strict=False))
 
     def _read_body(self, body: bytes) -> Any:
         if not self._verbatim:

@@ -2,13 +2,11 @@
 
 import inspect
 from collections.abc import Sequence
-from functools import reduce
 from http import HTTPStatus
-from operator import or_
-from types import NoneType, UnionType
-from typing import Any, Union, get_args, get_origin
+from typing import Any, get_args
 
 import msgspec
+from starlette.responses import Response
 
 from loopq import __version__
 from loopq_worker.http import problems
@@ -42,11 +40,12 @@ def document(endpoints: Sequence[Endpoint]) -> dict[str, Any]:
 def _operation(endpoint: Endpoint, schema: Any) -> dict[str, Any]:
     summary, _, more = (inspect.getdoc(endpoint.endpoint) or "").partition("\n\n")
     needs = f"Needs the scope {' and '.join(endpoint.scopes)}." if endpoint.scopes else ""
+    tag = endpoint.endpoint.__module__.removeprefix(f"{__package__}.").partition(".")[0]
     operation = {
-        "operationId": endpoint.name,
+        "operationId": f"{tag}_{endpoint.name}",
         "summary": summary,
         "description": f"{more} {needs}".strip(),
-        "tags": [endpoint.endpoint.__module__.rpartition(".")[2]],
+        "tags": [tag],
         "security": [] if endpoint.scopes is None else [{"token": list(endpoint.scopes)}],
         "parameters": _parameters(endpoint, schema),
         "responses": _responses(endpoint, schema),
@@ -60,18 +59,18 @@ def _operation(endpoint: Endpoint, schema: Any) -> dict[str, Any]:
 def _parameters(endpoint: Endpoint, schema: Any) -> list[dict[str, Any]]:
     found = []
     for field in msgspec.structs.fields(endpoint.parameters):
-        kind = field.type
-        if get_origin(kind) in (Union, UnionType):  # a URL has no null: an optional parameter is left out
-            kind = reduce(or_, (each for each in get_args(kind) if each is not NoneType))
         place = "path" if field.name in endpoint.param_convertors else "query"
-        found.append({"name": field.name, "in": place, "required": field.required, "schema": schema(kind)})
+        found.append({"name": field.name, "in": place, "required": field.required, "schema": schema(field.type)})
     for name, description in endpoint.headers.items():
         found.append({"name": name, "in": "header", "description": description, "schema": {"type": "string"}})
     return found
 
 
 def _responses(endpoint: Endpoint, schema: Any) -> dict[str, Any]:
-    if endpoint.media_type == JSON:
+    media_type = endpoint.media_type
+    if media_type == JSON and endpoint.result_type is Response:  # the handler chooses
+        media_type, content = "*/*", {}
+    elif media_type == JSON:
         content = {"schema": schema(endpoint.result_type)}
     else:
         content = {"schema": {"type": "string"}}
@@ -82,6 +81,6 @@ def _responses(endpoint: Endpoint, schema: Any) -> dict[str, Any]:
     errors |= {404} if endpoint.param_convertors else set()
     errors |= set() if endpoint.body_type is None else {408, 413}
     problem = {problems.MEDIA_TYPE: {"schema": schema(problems.Problem)}}
-    success = {endpoint.media_type: content}
+    success = {media_type: content}
     replies = dict.fromkeys(endpoint.statuses, success) | dict.fromkeys(sorted(errors), problem)
     return {str(code): {"description": HTTPStatus(code).phrase, "content": body} for code, body in replies.items()}

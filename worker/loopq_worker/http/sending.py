@@ -163,7 +163,7 @@ async def submit_batch(call: Call, body: Jobs) -> Results:
     return await _send_batch(call, "jobs", body.jobs, _job_request)
 
 
-@endpoint("POST", "/v1/commands", statuses=STATUSES, errors=(403, *REFUSALS), verbatim=True)
+@endpoint("POST", "/v1/send", statuses=STATUSES, errors=(403, *REFUSALS), verbatim=True)
 async def send_command(
     call: Call,
     body: WireCommand,
@@ -177,7 +177,7 @@ async def send_command(
     return await acknowledge(call, await call.api.admit(request), wait)
 
 
-@endpoint("POST", "/v1/commands/batch", errors=[403], verbatim=True)
+@endpoint("POST", "/v1/send/batch", errors=[403], verbatim=True)
 async def send_commands(call: Call, body: Commands) -> Results:
     """Send wire commands in order. Nothing is sent unless every one is valid, and within the token's scopes."""
     return await _send_batch(call, "commands", body.commands, lambda item: _command_request(call, item))
