@@ -9,7 +9,7 @@ from typing import Annotated, Any, Generic, TypeVar
 from uuid import UUID
 
 import msgspec
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, structs
 
 from loopq import ids
 from loopq.errors import InvalidRequestError, NotFoundError
@@ -43,11 +43,18 @@ class Page(Struct, Generic[T]):
     scanned: int
 
 
+class Row(Outcome, kw_only=True):
+    """An outcome without its steps. `planned` is how many it lists, of which `action` is the first."""
+
+    planned: int
+
+
 class Active(Struct):
-    """A loop with the input whose turn it is. `since` is when its gate opened."""
+    """A loop with the input whose turn it is. `action` is its step at hand, and `since` when its gate opened."""
 
     loop: LoopInfo
-    command: Outcome
+    command: Row
+    action: str | None
     since: datetime | None
     one_off: bool
 
@@ -61,6 +68,10 @@ class Point(Struct):
     backlog: int = 0
     wait: float | None = None
     run: float | None = None
+
+
+def row(view: View) -> Row:
+    return Row(**structs.asdict(queries.summary(view)), planned=view.get("planned") or 0)
 
 
 def _key(cursor: str | None, shape: Any) -> Key | None:
@@ -93,13 +104,13 @@ def _page(
             scanned += count
         # Past the first stop, some partition has not been read.
         after = min(stops, default=None)
-        rows += sorted((row for row in found if not after or row[0] <= after), key=lambda row: row[0])
+        rows += sorted((pair for pair in found if not after or pair[0] <= after), key=lambda pair: pair[0])
         if len(rows) > limit and rows[-1][0] > rows[limit - 1][0]:
             after = rows[limit - 1][0]
-            rows = [row for row in rows if row[0] <= after]
+            rows = [pair for pair in rows if pair[0] <= after]
         if not after or len(rows) >= limit:
             break
-    return Page([row for _, row in rows], msgspec.json.encode(after).decode() if after else None, scanned)
+    return Page([item for _, item in rows], msgspec.json.encode(after).decode() if after else None, scanned)
 
 
 def recent(
@@ -109,7 +120,7 @@ def recent(
     cursor: str | None,
     limit: int = PAGE,
     scripts: int = SCRIPTS_PER_PAGE,
-) -> Flow[Page[Outcome]]:
+) -> Flow[Page[Row]]:
     """Inputs, newest first: all, those that ended with one status, or with `failed` those that ended badly."""
     stream = "failures" if status in (*FAILED, "failed") else "events"
     request = {"stream": stream, "status": None if status == "failed" else status, "protocol": protocol, "limit": limit}
@@ -117,12 +128,12 @@ def recent(
     def key(id: str) -> Key:
         return tuple(-int(part) for part in id.split("-"))
 
-    def read(partition: int, after: Key | None) -> Flow[Stretch[Outcome]]:
+    def read(partition: int, after: Key | None) -> Flow[Stretch[Row]]:
         before = f"{-after[0]}-{-after[1]}" if after else None
         if before == "0-0":
             return [], None, 0  # Redis refuses a range that ends before its first id
         rows, stop, count = yield from store.call(partition, "insight_recent", request | {"before": before})
-        return [(key(id), queries.summary(view)) for id, view in rows], key(stop) if stop else None, count
+        return [(key(id), row(view)) for id, view in rows], key(stop) if stop else None, count
 
     return _page(store, None, cursor, tuple[_Negated, _Negated], read, limit, scripts)
 
@@ -133,11 +144,11 @@ def _read_active(
     request = {"state": state, "protocols": protocols, "limit": limit, "after": after[0] if after else None}
     rows, stop, count = yield from store.call(partition, "insight_active", request)
 
-    def record(row: View) -> Active:
-        since = moment(row["since"]) if "since" in row else None
-        return Active(queries._loop_info(row["loop"]), queries.summary(row["command"]), since, bool(row.get("once")))
+    def record(view: View) -> Active:
+        loop, since = queries._loop_info(view["loop"]), moment(view["since"]) if "since" in view else None
+        return Active(loop, row(view["command"]), view.get("action"), since, bool(view.get("once")))
 
-    return [((place,), record(row)) for place, row in rows], None if stop is False else (stop,), count
+    return [((place,), record(view)) for place, view in rows], None if stop is False else (stop,), count
 
 
 def active(
@@ -155,21 +166,21 @@ def oldest_waits(store: Store, protocols: Sequence[str]) -> Flow[dict[str, datet
     oldest: dict[str, datetime] = {}
     for partition in (yield from store.open()) if protocols else ():
         rows, _, _ = yield from _read_active(store, "ready", protocols, min(10 * len(protocols), 200), partition, None)
-        for _, row in rows:
-            admitted = row.command.admitted_at
-            oldest[row.loop.protocol] = min(admitted, oldest.get(row.loop.protocol, admitted))
+        for _, head in rows:
+            admitted, protocol = head.command.admitted_at, head.loop.protocol
+            oldest[protocol] = min(admitted, oldest.get(protocol, admitted))
     return oldest
 
 
-def held(store: Store, protocol: str | None, cursor: str | None) -> Flow[Page[Outcome]]:
+def held(store: Store, protocol: str | None, cursor: str | None) -> Flow[Page[Row]]:
     """The inputs that a hold covers. They have no index, so the cursor is a partition and its scan's place."""
     partition, place = _key(cursor, tuple[_Count, _Count]) or (0, 0)
-    partitions, items = len((yield from store.open())), list[Outcome]()
+    partitions, items = len((yield from store.open())), list[Row]()
     for _ in range(SCRIPTS_PER_PAGE):
         if partition >= partitions or len(items) >= PAGE:
             break
         views, after = yield from store.call(partition, "list_held", {"after": str(place)})
-        items += [queries.summary(view) for view in views if protocol in (None, view["protocol"])]
+        items += [row(view) for view in views if protocol in (None, view["protocol"])]
         partition, place = (partition, int(after)) if after else (partition + 1, 0)
     return Page(items, f"[{partition},{place}]" if partition < partitions else None, len(items))
 
@@ -205,12 +216,12 @@ def gates(store: Store, cursor: str | None, limit: int = 20) -> Flow[Page[Gate]]
     return _page(store, None, cursor, tuple[_Count, str], read, limit, scripts=1)
 
 
-def resubmission(store: Store, old: Outcome) -> Flow[Outcome | None]:
+def resubmission(store: Store, old: Outcome) -> Flow[Row | None]:
     """The command that resubmitted this one, if any did."""
     id = ids.resubmitted_id(old.command_id)
     with suppress(NotFoundError):
         alone = old.command_id == old.loop_id == old.session_id
-        return queries.summary((yield from queries.find_command(store, id, id if alone else old.session_id)))
+        return row((yield from queries.find_command(store, id, id if alone else old.session_id)))
     return None
 
 
@@ -232,8 +243,8 @@ def timeline(store: Store, loop: LoopInfo, cursor: str | None, limit: int) -> Fl
     request = {"ref": _ref(loop), "from": cursor, "limit": limit}
     answer: View = yield from store.call(store.partition_of(loop.session_id), "insight_timeline", request)
     return answer | {
-        "inputs": [queries.summary(view) for view in answer["inputs"]],
-        "current": queries.summary(answer["current"]) if answer.get("current") else None,
+        "inputs": [row(view) for view in answer["inputs"]],
+        "current": row(answer["current"]) if answer.get("current") else None,
         "evidence": msgspec.json.decode(answer.get("evidence") or "{}"),
     }
 

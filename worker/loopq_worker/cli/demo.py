@@ -1,23 +1,27 @@
 """`demo`: a real server, a real worker and real programs, in a temporary folder."""
 
 import asyncio
+import json
 import os
+import secrets
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import click
 
 from loopq.errors import IdempotencyCollisionError, LoopqError
 from loopq.producer import Producer
-from loopq.records import Outcome
+from loopq.records import Outcome, WorkerInfo
 from loopq.store.endpoint import embedded_folder
 from loopq_worker import config
+from loopq_worker.cli.demo_traffic import Traffic
 from loopq_worker.cli.outcomes import verdict
 from loopq_worker.cli.shell import Shell, verb
 from loopq_worker.errors import CommandUnconfined
@@ -26,6 +30,7 @@ from loopq_worker.runtime.programs import check_confinement
 
 PROTOCOL = "shop@1"
 PATIENCE = 20.0
+LOOPQ = [sys.executable, "-P", "-m", "loopq_worker"]
 
 
 class _Tour:
@@ -103,24 +108,72 @@ def _can_sandbox(shell: Shell, bindings: Path) -> bool:
 
 
 @contextmanager
-def _worker(producer: Producer, arguments: list[str], log: Path) -> Iterator[None]:
-    with log.open("wb") as output:
-        command = [sys.executable, "-P", "-m", "loopq_worker", "worker", "--processes", "1", *arguments]
-        process = subprocess.Popen(command, stdout=output, stderr=output)
+def _worker(producer: Producer, arguments: list[str], log: Path) -> Iterator[WorkerInfo]:
+    with log.open("ab") as output:
+        process = subprocess.Popen([*LOOPQ, "worker", "--processes", "1", *arguments], stdout=output, stderr=output)
     try:
         deadline = time.monotonic() + PATIENCE
-        while not producer.status().workers:
+        while not (ours := [each for each in producer.status().workers if each.supervisor_pid == process.pid]):
             if process.poll() is not None or time.monotonic() > deadline:
                 raise LoopqError(f"the demo's worker did not start: {log.read_text(errors='replace').strip()}")
             time.sleep(0.02)
-        yield
+        yield ours[0]
     finally:
         process.terminate()
         process.wait()
 
 
+@contextmanager
+def _dashboard(port: int, log: Path) -> Iterator[tuple[str, str]]:
+    """Gives its address and its one token."""
+    token = secrets.token_urlsafe(24)
+    env = {name: value for name, value in os.environ.items() if not name.startswith("LOOPQ_TOKEN")}
+    command = [*LOOPQ, "serve", "--port", str(port), "--json"]
+    with log.open("wb") as errors:
+        process = subprocess.Popen(
+            command, env=env | {"LOOPQ_TOKEN_DEMO": f"admin:{token}"}, stdout=subprocess.PIPE, stderr=errors
+        )
+    with process:
+        try:
+            assert process.stdout
+            if not (banner := process.stdout.readline()):
+                text = log.read_text(errors="replace").strip()
+                with suppress(ValueError, KeyError):
+                    text = json.loads(text)["message"]
+                raise LoopqError(f"the demo's dashboard did not start: {text}")
+            yield json.loads(banner)["url"], token
+        finally:
+            process.terminate()
+
+
+def _serve(shell: Shell, producer: Producer, folder: Path, flags: list[str], port: int) -> None:
+    def serving(*files: str) -> list[str]:
+        return [word for file in files for word in ("--action-bindings", str(folder / file))] + flags
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    traffic, log = Traffic(producer), folder.with_name("worker.log")
+    with suppress(KeyboardInterrupt), ExitStack() as stack:
+        url, token = stack.enter_context(_dashboard(port, folder.with_name("serve.log")))
+        # A worker really dies in the middle of a step, so that there is a lost command to deal with.
+        with _worker(producer, [*serving("live/deploy.bindings.json"), "--lease", "2"], log) as doomed:
+            next(iter(producer.logs(traffic.migration().command_id, follow=True)), None)
+            for pid in doomed.supervisor_pid, doomed.pid:
+                os.kill(pid, signal.SIGKILL)
+        for files in ["bindings.json"], ["live/deploy.bindings.json", "live/support.bindings.json"]:
+            stack.enter_context(_worker(producer, [*serving(*files), "--concurrency", "4"], log))
+        address = f"{url}/#token={token}"
+        shell.show({"url": url, "token": token}, f"The dashboard is at {address}", "Press Ctrl-C to stop.")
+        sys.stdout.flush()
+        traffic.run()
+    for info in producer.loops():
+        if info.backlog:
+            producer.loop(info.loop_id, session=info.session_id).shutdown()
+
+
 @verb("demo")
-def demo(shell: Shell) -> None:
+@click.option("--serve", is_flag=True, help="Keep work flowing, and serve the dashboard, until Ctrl-C.")
+@click.option("--port", type=click.IntRange(0, 65535), default=0, help="For --serve. Default: any free port.")
+def demo(shell: Shell, serve: bool, port: int) -> None:
     """See loopq work. It starts its own server and worker, and leaves nothing behind.
 
     LOOPQ_URL is not used. With --url, it works in a namespace of its own there.
@@ -139,11 +192,16 @@ def demo(shell: Shell) -> None:
         if not shell.url:
             stack.enter_context(EmbeddedServer(embedded_folder()))
         producer = stack.enter_context(Producer(retry_for=2))
-        arguments = ["--action-bindings", str(folder / "bindings.json"), *["--unconfined-bindings"] * (not sandboxed)]
-        with _worker(producer, arguments, root / "worker.log"):
-            tour = _Tour(shell, producer)
-            for scene in tour.order, tour.keys, tour.refusal, tour.gate, *[tour.sandbox] * sandboxed:
-                scene()
-        producer.purge_namespace()
+        flags = ["--unconfined-bindings"] * (not sandboxed)
+        if serve:
+            _serve(shell, producer, folder, flags, port)
+        else:
+            with _worker(producer, ["--action-bindings", str(folder / "bindings.json"), *flags], root / "worker.log"):
+                tour = _Tour(shell, producer)
+                for scene in tour.order, tour.keys, tour.refusal, tour.gate, *[tour.sandbox] * sandboxed:
+                    scene()
+        if shell.url:
+            producer.purge_namespace()
     if not shell.json:
-        print("\nNext: `loopq init DIR` writes a folder of your own.")
+        hint = "" if serve else "`loopq demo --serve` shows the dashboard, and "
+        print(f"\nNext: {hint}`loopq init DIR` writes a folder of your own.")

@@ -1,7 +1,7 @@
 -- List the loops in one state, each with the input whose turn it is, from the queues and sets that hold them.
 --
 -- Request: {state, protocols, after?, limit}: `state` is `ready`, `running`, `waiting` (at a gate) or `held`.
--- Answer: {rows as {place, {loop, command, since?}}, the last place read or false at the end, how many were read}
+-- Answer: {rows as {place, {loop, command, action?, since?, once?}}, the last place read or false at the end, how many were read}
 -- Places take one member of each queue in turn, so the front of every queue comes first.
 --include views
 
@@ -42,7 +42,8 @@ local function row_of(ref, place)
   handled_bytes = handled_bytes + call('STRLEN', P .. 'l:' .. ref)
   local l = load_loop(ref)
   if not (l and l.state == state and wanted[l.protocol]) then return nil end
-  return { place, { loop = view_loop(l), command = view_command(head_of(l)), since = since, once = l.once } }
+  local command, action = view_command(head_of(l)), l.turn and l.turn.action
+  return { place, { loop = view_loop(l), command = command, action = action, since = since, once = l.once } }
 end
 
 return commit(function()

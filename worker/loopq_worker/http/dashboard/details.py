@@ -50,13 +50,13 @@ def _bytes_of(store: Store, view: View) -> Flow[Command | None]:
 def command(store: Store, id: str, session: str | None, step: int) -> Flow[dict[str, Any]]:
     """What changes as it runs, with its steps from `step` on."""
     view = yield from _command(store, id, session)
-    outcome, progress = queries.summary(view), (yield from insights.progress(store, view, step))
+    outcome, progress = insights.row(view), (yield from insights.progress(store, view, step))
     if (turn := progress.get("turn")) and turn.get("worker"):
         turn["worker"] = msgspec.json.decode(turn["worker"])
     return progress | {
         "outcome": outcome,
         "steps": [display.step(record) for record in progress["steps"]],
-        "behind": queries.summary(progress["behind"]) if "behind" in progress else None,
+        "behind": insights.row(progress["behind"]) if "behind" in progress else None,
         "gate": (yield from _gate(store, outcome.gate_id, outcome.session_id)),
         "resubmitted": (yield from insights.resubmission(store, outcome)) if outcome.done else None,
     }
@@ -77,7 +77,7 @@ def content(store: Store, id: str, session: str | None) -> Flow[dict[str, Any]]:
             view = yield from queries.find_command(store, cause.command_id, within)
         except (NotFoundError, AmbiguousIdError):
             break
-        causes[-1]["outcome"] = display.brief(queries.summary(view))
+        causes[-1]["outcome"] = display.brief(insights.row(view))
         link = yield from _bytes_of(store, view)
     blocks = [display.block(each) for each in getattr(sent, "blocks", [])]
     return {"kept": sent is not None, "blocks": blocks, "causes": causes}

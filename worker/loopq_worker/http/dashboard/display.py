@@ -14,7 +14,8 @@ from loopq.commands import (
     ToolUseBlock,
     unmarshal_blocks,
 )
-from loopq.records import Outcome, Step
+from loopq.records import Step
+from loopq.store.insights import Row
 
 BRIEF_CHARS = 300
 
@@ -28,10 +29,11 @@ class _StoredMessage(Struct):
     blocks: Raw
 
 
-def brief(outcome: Outcome) -> Outcome:
-    """For a row of a list."""
-    long = len(outcome.message) > BRIEF_CHARS
-    return structs.replace(outcome, message=outcome.message[:BRIEF_CHARS] + "…") if long else outcome
+def brief(row: Row) -> Row:
+    """With its message as one line. A program's stderr may follow a colon, and then its last line says the most."""
+    first, *others = row.message.strip().splitlines() or [""]
+    line = f"{first.partition(': ')[0]}: … {others[-1].strip()}" if others else first
+    return structs.replace(row, message=line if len(line) <= BRIEF_CHARS else line[:BRIEF_CHARS] + "…")
 
 
 def step(record: str) -> dict[str, Any]:

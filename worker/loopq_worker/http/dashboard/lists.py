@@ -6,11 +6,11 @@ from uuid import UUID
 
 from loopq import ids
 from loopq.errors import AmbiguousIdError, NotFoundError
-from loopq.records import LoopInfo, Outcome
+from loopq.records import LoopInfo
 from loopq.store import insights, queries
 from loopq.store.client import Store
 from loopq.store.flow import Flow
-from loopq.store.insights import Page
+from loopq.store.insights import Page, Row
 from loopq_worker.http.dashboard.display import brief
 
 ACTIVE = ("queued", "running", "waiting")
@@ -36,7 +36,7 @@ def _active(store: Store, state: str, protocol: str | None, after: str | None) -
     return (yield from insights.active(store, state, protocols, after))
 
 
-def commands(store: Store, status: Status | None, protocol: str | None, after: str | None) -> Flow[Page[Outcome]]:
+def commands(store: Store, status: Status | None, protocol: str | None, after: str | None) -> Flow[Page[Row]]:
     if status in ACTIVE:
         turns = yield from _active(store, status, protocol, after)
         return Page([each.command for each in turns.items], turns.next, turns.scanned)
@@ -63,7 +63,7 @@ def loops(
 def search(store: Store, text: str) -> Flow[dict[str, Any]]:
     """What has exactly this id or name. `SESSION/LOOP` names a loop within a session."""
     loop_id, name = ids.loop_id(text, None)
-    found: list[Outcome] = []
+    found: list[Row] = []
     routes: list[tuple[UUID, UUID | None]] = [(loop_id, loop_id if name else None)]
     session, _, inner = text.partition("/")
     if session and inner:
@@ -87,7 +87,7 @@ def search(store: Store, text: str) -> Flow[dict[str, Any]]:
     return {"commands": found, "loops": matched, "session": members[0].session_id if members else None}
 
 
-def _commands_with(store: Store, id: UUID) -> Flow[list[Outcome]]:
+def _commands_with(store: Store, id: UUID) -> Flow[list[Row]]:
     try:
         views = [(yield from queries.find_command(store, id, None))]
     except NotFoundError:
@@ -96,4 +96,4 @@ def _commands_with(store: Store, id: UUID) -> Flow[list[Outcome]]:
         views = []
         for session in error.sessions:
             views.append((yield from queries.find_command(store, id, session)))
-    return [brief(queries.summary(view)) for view in views]
+    return [brief(insights.row(view)) for view in views]

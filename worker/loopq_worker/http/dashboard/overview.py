@@ -3,7 +3,6 @@
 from typing import Any
 from uuid import UUID
 
-from loopq.records import Outcome
 from loopq.store import insights, queries
 from loopq.store.client import Store
 from loopq.store.flow import Flow
@@ -20,9 +19,9 @@ class LostInputs:
     def __init__(self) -> None:
         self._total, self._searching = 0, False
         self._cursor: str | None = None
-        self._found: dict[tuple[UUID, UUID], Outcome] = {}
+        self._found: dict[tuple[UUID, UUID], insights.Row] = {}
 
-    def refresh(self, store: Store, total: int) -> Flow[list[Outcome]]:
+    def refresh(self, store: Store, total: int) -> Flow[list[insights.Row]]:
         """Those that are still kept and were not resubmitted, newest first."""
         if total != self._total:
             self._total, self._searching, self._cursor, self._found = total, total > 0, None, {}

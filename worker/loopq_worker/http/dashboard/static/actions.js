@@ -42,7 +42,8 @@ async function act(id, question, send) {
 async function control(path, session, body, done) {
   const { status, reason, outcome } = await post(`v1/${path}${query({ session, wait: WAIT_SECONDS })}`, body);
   if (status === "applied") toast(done);
-  else if (status === "ignored") toast(`Nothing was changed: ${outcome?.message || words(reason ?? "it came too late")}.`, "warn");
+  else if (status === "ignored")
+    toast(`Nothing was changed: ${outcome?.message || words(reason ?? "it came too late")}.`, "warn");
   else toast("It was sent, and has not taken effect yet.", "warn");
   return status === "applied";
 }
@@ -54,8 +55,20 @@ const reply = (gate, verb, body, done, question) =>
 
 export function approve(gate, always) {
   const session = gate.session ?? (gate.session_id === gate.loop_id ? loopName(gate) : gate.session_id);
-  const text = ["This step runs, and so does every later step in the session ", h("bdi", session), ` that needs only ${gate.capabilities.join(", ")}. `, h("code", "loopq revoke"), " ends that."];
-  return reply(gate, "approve", { always }, "Approved", always && { title: "Approve, now and from now on?", text, verb: "Always approve" });
+  const text = [
+    "This step runs, and so does every later step in the session ",
+    h("bdi", session),
+    ` that needs only ${gate.capabilities.join(", ")}. `,
+    h("code", "loopq revoke"),
+    " ends that.",
+  ];
+  return reply(
+    gate,
+    "approve",
+    { always },
+    "Approved",
+    always && { title: "Approve, now and from now on?", text, verb: "Always approve" },
+  );
 }
 
 export const deny = (gate) => reply(gate, "deny", {}, "Denied");
@@ -64,14 +77,29 @@ export const answer = (gate, text) => reply(gate, "answer", { text }, "Answered"
 export function cancel(command) {
   // What was queued when the reader decided must not be killed half-way if it has started since.
   const queued = command.status === "queued";
-  const text = queued ? "It will not run. The rest of its loop goes on." : "A running program is stopped, and what it has done stays done. The rest of its loop goes on.";
-  const question = { title: ["Cancel ", h("bdi", titleOf(command)), "?"], text, verb: "Cancel the command", danger: true };
-  return act(command.command_id, question, () => control(`commands/${command.command_id}/cancel`, command.session_id, { if_queued: queued }, "Cancelled."));
+  const text = queued
+    ? "It will not run. The rest of its loop goes on."
+    : "A running program is stopped, and what it has done stays done. The rest of its loop goes on.";
+  const question = {
+    title: ["Cancel ", h("bdi", titleOf(command)), "?"],
+    text,
+    verb: "Cancel the command",
+    danger: true,
+  };
+  return act(command.command_id, question, () =>
+    control(`commands/${command.command_id}/cancel`, command.session_id, { if_queued: queued }, "Cancelled."),
+  );
 }
 
 export function resubmit(command) {
-  const risk = command.effect_possible ? " The first attempt may have had its effect: check that it is safe to repeat." : "";
-  const question = { title: ["Resubmit ", h("bdi", titleOf(command)), "?"], text: `All of its steps run again, as a new command at the back of its loop.${risk}`, verb: "Resubmit" };
+  const risk = command.effect_possible
+    ? " The first attempt may have had its effect: check that it is safe to repeat."
+    : "";
+  const question = {
+    title: ["Resubmit ", h("bdi", titleOf(command)), "?"],
+    text: `All of its steps run again, as a new command at the back of its loop.${risk}`,
+    verb: "Resubmit",
+  };
   return act(command.command_id, question, async () => {
     const receipt = await post(`v1/commands/${command.command_id}/resubmit${query({ session: command.session_id })}`);
     toast(receipt.duplicate ? "It had been resubmitted already." : "Resubmitted.");
@@ -85,16 +113,37 @@ function stopLoop(loop, path, verb, text, done) {
 }
 
 export const interrupt = (loop) =>
-  stopLoop(loop, "interrupt", "Interrupt", "Its running turn and its queued machine inputs are cancelled. Queued user inputs stay.", "Interrupted.");
+  stopLoop(
+    loop,
+    "interrupt",
+    "Interrupt",
+    "Its running turn and its queued machine inputs are cancelled. Queued user inputs stay.",
+    "Interrupted.",
+  );
 
 export const shutDown = (loop) =>
-  stopLoop(loop, "shutdown", "Shut down", "All of its work is cancelled, and it rejects every later input until it is purged.", "Shut down.");
+  stopLoop(
+    loop,
+    "shutdown",
+    "Shut down",
+    "All of its work is cancelled, and it rejects every later input until it is purged.",
+    "Shut down.",
+  );
 
 export function resume(held, lost) {
   const inputs = count(held, "held input");
   const question = lost
-    ? { title: `End ${inputs} as lost?`, text: "None of them runs. You can resubmit each one afterwards.", verb: "End as lost", danger: true }
-    : { title: `Resume ${inputs}?`, text: "They all run, and any that ran before the store restarted will have run twice.", verb: "Resume" };
+    ? {
+        title: `End ${inputs} as lost?`,
+        text: "None of them runs. You can resubmit each one afterwards.",
+        verb: "End as lost",
+        danger: true,
+      }
+    : {
+        title: `Resume ${inputs}?`,
+        text: "They all run, and any that ran before the store restarted will have run twice.",
+        verb: "Resume",
+      };
   return act("hold", question, async () => {
     const done = await post("v1/resume", { lost });
     toast(`${lost ? "Ended" : "Resumed"} ${count(done.count, "input")}.`);

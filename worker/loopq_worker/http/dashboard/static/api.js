@@ -3,7 +3,11 @@
 const STORED = "loopq.token";
 const PATIENCE_MS = 20_000;
 
-export const session = { token: sessionStorage.getItem(STORED) ?? localStorage.getItem(STORED), name: null, scopes: [] };
+export const session = {
+  token: sessionStorage.getItem(STORED) ?? localStorage.getItem(STORED),
+  name: null,
+  scopes: [],
+};
 
 export class ApiError extends Error {
   constructor(status, message) {
@@ -28,7 +32,10 @@ async function request(path, options = {}) {
   }
   const body = await response.json().catch(() => null);
   if (response.ok && body) return body;
-  throw new ApiError(response.status, body?.detail ?? `The server's answer (HTTP ${response.status}) could not be read.`);
+  throw new ApiError(
+    response.status,
+    body?.detail ?? `The server's answer (HTTP ${response.status}) could not be read.`,
+  );
 }
 
 export const get = (path, parameters = {}) => request(`dashboard/${path}${query(parameters)}`);

@@ -17,7 +17,13 @@ import { currentRoute, takeToken } from "./router.js";
 import { listenForShortcuts } from "./shortcuts.js";
 
 // A page is `{load(), draw(overview), title()}`. It is drawn only after it has loaded once.
-const LISTS = { "": overviewPage, approvals: approvalsPage, commands: commandsPage, loops: loopsPage, search: searchPage };
+const LISTS = {
+  "": overviewPage,
+  approvals: approvalsPage,
+  commands: commandsPage,
+  loops: loopsPage,
+  search: searchPage,
+};
 const DETAILS = { commands: commandPage, loops: loopPage };
 const REFUSALS = { 401: "The server does not know this token.", 403: "This token lacks the read scope." };
 

@@ -15,7 +15,12 @@ export function blockView(block) {
     case "tool_use":
       return h("div.call", h("p", "Calls ", h("code", name(block.action))), jsonBlock(block.arguments, "Arguments"));
     case "tool_result":
-      return h("div.result", { class: block.failed && "bad" }, block.failed && h("strong", "Failed"), block.content.map(blockView));
+      return h(
+        "div.result",
+        { class: block.failed && "bad" },
+        block.failed && h("strong", "Failed"),
+        block.content.map(blockView),
+      );
     default:
       return h("p.muted", `${words(block.type)} (${block.media_type || "no media type"}), not shown`);
   }

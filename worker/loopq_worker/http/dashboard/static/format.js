@@ -10,7 +10,8 @@ export function setClock(storeTime) {
 export const now = () => Date.now() + skew;
 export const number = (value) => value.toLocaleString("en-US");
 export const count = (value, noun, plural = `${noun}s`) => `${number(value)} ${value === 1 ? noun : plural}`;
-export const compact = (value) => value.toLocaleString("en-US", { notation: "compact", maximumSignificantDigits: 3 });
+export const compact = (value) =>
+  value.toLocaleString("en-US", { notation: "compact", maximumSignificantDigits: value < 1 ? 1 : value < 100 ? 2 : 3 });
 export const words = (code) => code.replaceAll("_", " ");
 export const shortId = (id) => id.slice(0, 8);
 export const between = (from, to) => Math.max(0, new Date(to) - new Date(from)) / 1000;

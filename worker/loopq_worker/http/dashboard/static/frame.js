@@ -23,14 +23,32 @@ function skip(event) {
 export function frame({ route, overview, outage, content, leave }) {
   const gates = overview?.status.gates;
   const link = ({ path, label }) =>
-    h("a", { href: href(path), "aria-current": route.section === path && "page" }, label, path === "approvals" && gates > 0 && h("span.count", number(gates)));
-  const field = { type: "search", name: "q", maxlength: 200, placeholder: "Name or id", autocomplete: "off", spellcheck: "false" };
+    h(
+      "a",
+      { href: href(path), "aria-current": route.section === path && "page" },
+      label,
+      path === "approvals" && gates > 0 && h("span.count", number(gates)),
+    );
+  const field = {
+    type: "search",
+    name: "q",
+    maxlength: 200,
+    placeholder: "Name or id",
+    autocomplete: "off",
+    spellcheck: "false",
+  };
   const readOnly = session.scopes.length === 1;
   const bar = h(
     "div.bar",
     h("a.brand", { href: href("") }, brand()),
     h("nav.sections", { "aria-label": "Sections" }, SECTIONS.map(link)),
-    h("form.search", { role: "search", onsubmit: search }, icon("search"), h("input", { ...field, "aria-label": "Search by name or id" }), h("kbd", "/")),
+    h(
+      "form.search",
+      { role: "search", onsubmit: search },
+      icon("search"),
+      h("input", { ...field, "aria-label": "Search by name or id" }),
+      h("kbd", "/"),
+    ),
     h(
       "div.account",
       h("span.pulse", { class: outage && "off" }, outage ? "Offline" : "Live"),
@@ -39,7 +57,14 @@ export function frame({ route, overview, outage, content, leave }) {
     ),
   );
   const stale = overview ? ` What you see is from ${clockTime(overview.now)}.` : "";
-  const warning = outage && callout({ tone: "bad", symbol: "alert", title: "Not live. Trying again…", text: `${outage.replace(/\.?$/, ".")}${stale}` });
+  const warning =
+    outage &&
+    callout({
+      tone: "bad",
+      symbol: "alert",
+      title: "Not live. Trying again…",
+      text: `${outage.replace(/\.?$/, ".")}${stale}`,
+    });
   return [
     h("a.skip.button", { href: "#", onclick: skip }, "Skip to the content"),
     h("header.top", bar),
@@ -49,6 +74,11 @@ export function frame({ route, overview, outage, content, leave }) {
       warning && h("div.card", { role: "alert", "data-key": "outage" }, warning),
       h("div.stack", { "data-key": `${route.section}/${route.id}` }, content),
     ),
-    h("footer.foot", overview && ["Namespace ", h("code", overview.namespace), " · "], h("kbd", "?"), " lists the keyboard shortcuts"),
+    h(
+      "footer.foot",
+      overview && ["Namespace ", h("code", overview.namespace), " · "],
+      h("kbd", "?"),
+      " lists the keyboard shortcuts",
+    ),
   ];
 }

@@ -5,8 +5,23 @@ import { may } from "./api.js";
 import { h } from "./dom.js";
 import { age, between, duration, now } from "./format.js";
 import { jsonBlock } from "./json.js";
+import { redraw } from "./live.js";
 import { badge, loopLink, name, sessionLink } from "./parts.js";
 import { commandHref } from "./router.js";
+
+const ARMING_MS = 500;
+const MAX_SEEN = 1000;
+const firstSeen = new Map();
+
+/** A gate that has just appeared takes no click, which was meant for whatever stood there before. */
+function isArmed({ gate_id }) {
+  if (!firstSeen.has(gate_id)) {
+    if (firstSeen.size === MAX_SEEN) firstSeen.clear();
+    firstSeen.set(gate_id, performance.now());
+    setTimeout(redraw, ARMING_MS + 10);
+  }
+  return performance.now() - firstSeen.get(gate_id) >= ARMING_MS;
+}
 
 function approval(gate, disabled) {
   const button = (kind, label, onclick) => guarded("approve", kind, label, onclick, disabled);
@@ -15,7 +30,11 @@ function approval(gate, disabled) {
     jsonBlock(gate.arguments_json, "Arguments"),
     h(
       "div.reply",
-      h("p.needs", "Needs ", gate.capabilities.map((capability) => h("code.chip", capability))),
+      h(
+        "p.needs",
+        "Needs ",
+        gate.capabilities.map((capability) => h("code.chip", capability)),
+      ),
       h(
         "div.buttons",
         button("danger", "Deny", () => deny(gate)),
@@ -35,7 +54,7 @@ function question(gate, disabled) {
   const onkeydown = ({ key, ctrlKey, metaKey, target }) => {
     if (key === "Enter" && (ctrlKey || metaKey)) target.form.requestSubmit();
   };
-  const locked = disabled || !may("approve");
+  const locked = Boolean(replyTo(gate)) || !may("approve");
   const field = { name: "answer", rows: 2, required: true, placeholder: "Your answer", "aria-label": "Your answer" };
   return [
     h("blockquote.prose", { dir: "auto" }, JSON.parse(gate.arguments_json).question),
@@ -52,7 +71,7 @@ function question(gate, disabled) {
 export function gateCard(gate, gone = false) {
   const reply = replyTo(gate) ?? (gone && "Resolved elsewhere");
   const asks = gate.kind === "question";
-  const disabled = Boolean(reply) || isBusy(gate.gate_id);
+  const disabled = Boolean(reply) || isBusy(gate.gate_id) || !isArmed(gate);
   const deadline = gate.expires_at && `, denied in ${duration(Math.ceil(between(now(), gate.expires_at)), "a moment")}`;
   return h(
     "article.card.gate",
@@ -62,9 +81,20 @@ export function gateCard(gate, gone = false) {
       h(
         "div",
         h("h2", h("a", { href: commandHref(gate) }, asks ? "A question" : name(gate.action))),
-        h("p.muted", "Loop ", loopLink(gate), gate.session_id !== gate.loop_id && [" in session ", sessionLink(gate)], ` · ${gate.protocol}`),
+        h(
+          "p.muted",
+          "Loop ",
+          loopLink(gate),
+          gate.session_id !== gate.loop_id && [" in session ", sessionLink(gate)],
+          ` · ${gate.protocol}`,
+        ),
       ),
-      h("div.aside", reply ? badge(/^A/.test(reply) ? "applied" : "ignored", reply) : badge("waiting", `waiting ${age(gate.opened_at)}${deadline ?? ""}`)),
+      h(
+        "div.aside",
+        reply
+          ? badge(/^A/.test(reply) ? "applied" : "ignored", reply)
+          : badge("waiting", `waiting ${age(gate.opened_at)}${deadline ?? ""}`),
+      ),
     ),
     h("div.body", (asks ? question : approval)(gate, disabled)),
   );

@@ -11,7 +11,7 @@ const WIRE_ESCAPES = { "\\u003c": "<", "\\u003e": ">", "\\u0026": "&" };
 
 function* tokens(text) {
   const opening = /[{}[\],:"]|[^\s{}[\],:"]+/g;
-  for (let match; (match = opening.exec(text)); ) {
+  for (let match; (match = opening.exec(text));) {
     if (match[0] !== '"') {
       yield match[0];
       continue;
@@ -51,7 +51,8 @@ export function jsonBlock(text, label) {
   const whole = pieces.map(([, piece]) => piece).join("");
   const lines = whole.split("\n").length;
   const long = lines > LONG_LINES || whole.length > LONG_CHARS;
-  const body = text.length > MAX_COLOURED ? whole : pieces.map(([kind, piece]) => (kind ? h(`span.${kind}`, piece) : piece));
+  const body =
+    text.length > MAX_COLOURED ? whole : pieces.map(([kind, piece]) => (kind ? h(`span.${kind}`, piece) : piece));
   return h(
     "div.json",
     h("pre", { class: long && "long", tabindex: long && 0, role: "group", "aria-label": label }, body),

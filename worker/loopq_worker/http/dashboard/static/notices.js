@@ -15,7 +15,11 @@ export function confirmed({ title, text, verb, danger }) {
     h("button", { value: "", autofocus: true }, "Go back"),
     h("button", { value: "yes", class: danger ? "danger solid" : "primary" }, verb),
   );
-  const dialog = h("dialog", { "aria-label": verb }, h("form", { method: "dialog" }, h("h2", title), h("p", text), buttons));
+  const dialog = h(
+    "dialog",
+    { "aria-label": verb },
+    h("form", { method: "dialog" }, h("h2", title), h("p", text), buttons),
+  );
   document.body.append(dialog);
   dialog.showModal();
   return new Promise((resolve) => {

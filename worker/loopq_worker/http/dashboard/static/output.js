@@ -7,6 +7,7 @@ import { refresh } from "./live.js";
 import { card, name } from "./parts.js";
 
 const MAX_LINES = 2000;
+const CATCH_UP_PAGES = 3;
 
 function linesOf({ id, action, text }) {
   const at = Number(id.split("-")[0]);
@@ -23,6 +24,10 @@ export function outputPane(path, session) {
     }
     wantsEarlier = false;
     const page = await get(`${path}/output`, { session, after: head });
+    for (let round = 0; head && page.rest && round < CATCH_UP_PAGES; round++) {
+      const { entries, rest } = await get(`${path}/output`, { session, after: head, before: page.rest });
+      Object.assign(page, { entries: [...entries, ...page.entries], rest });
+    }
     if (!head) earlier = page.rest;
     else if (page.rest && !lines.at(-1)?.gap) lines.push({ key: `gap ${page.rest}`, gap: true });
     [lines, head] = [[...lines, ...page.entries.flatMap(linesOf)], page.head ?? head];
@@ -30,8 +35,19 @@ export function outputPane(path, session) {
   }
 
   function row({ key, gap, at, action, text }) {
-    if (gap) return h("div.gap", { "data-key": key }, "Output came faster than this page reads it, and lines may be missing here. The command loopq logs has them all.");
-    return h("div", { "data-key": key }, h("time", clockTime(at)), h("span.source", name(action)), h("span.text", text));
+    if (gap)
+      return h(
+        "div.gap",
+        { "data-key": key },
+        "Output came faster than this page reads it, and lines may be missing here. The command loopq logs has them all.",
+      );
+    return h(
+      "div",
+      { "data-key": key },
+      h("time", clockTime(at)),
+      h("span.source", name(action)),
+      h("span.text", text),
+    );
   }
 
   function draw(live) {
@@ -40,7 +56,11 @@ export function outputPane(path, session) {
       refresh();
     };
     const aside = [live && h("span.pulse", "following"), earlier && h("button.small", { onclick }, "Look earlier")];
-    const none = earlier ? "None among the latest output." : live ? "Nothing on stderr yet." : "Nothing on stderr, or it is no longer kept.";
+    const none = earlier
+      ? "None among the latest output."
+      : live
+        ? "Nothing on stderr yet."
+        : "Nothing on stderr, or it is no longer kept.";
     return card(
       "Output",
       { aside },

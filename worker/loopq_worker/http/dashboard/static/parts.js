@@ -1,7 +1,7 @@
 // The small pieces that pages share.
 
 import { h, plain } from "./dom.js";
-import { ago, between, duration, fullTime, now, number, shortId, words } from "./format.js";
+import { ago, between, count, duration, fullTime, now, number, shortId, words } from "./format.js";
 import { toast } from "./notices.js";
 import { commandHref, href, loopHref } from "./router.js";
 
@@ -23,7 +23,8 @@ const ICONS = {
 };
 
 export const toneOf = (status) => Object.keys(TONES).find((tone) => TONES[tone].includes(status)) ?? "calm";
-export const icon = (name) => h("svg.icon", { viewBox: "0 0 24 24", "aria-hidden": "true" }, h("path", { d: ICONS[name] }));
+export const icon = (name) =>
+  h("svg.icon", { viewBox: "0 0 24 24", "aria-hidden": "true" }, h("path", { d: ICONS[name] }));
 export const badge = (status, label = words(status)) => h("span.badge", { class: toneOf(status) }, label);
 export const when = (moment) => h("time", { datetime: moment, title: fullTime(moment) }, ago(moment));
 export const name = (text) => h("bdi", text);
@@ -32,7 +33,11 @@ export const isDone = (command) => !["queued", "running", "waiting", "held"].inc
 export const isOneOff = (command) => command.loop_id === command.command_id;
 export const loopName = (loop) => loop.loop ?? shortId(loop.loop_id);
 export const titleOf = (command) => command.action ?? (command.type === "UserInput" ? "message" : command.type);
-export const commandLink = (command) => h("a.strong", { href: commandHref(command) }, name(titleOf(command)));
+export const commandName = (command) => [
+  name(titleOf(command)),
+  command.planned > 1 && h("span.more", ` +${count(command.planned - 1, "step")}`),
+];
+export const commandLink = (command) => h("a.strong", { href: commandHref(command) }, commandName(command));
 export const stateOf = (loop) => (loop.closed && loop.state === "idle" ? "closed" : loop.state);
 
 export function loopLink(each) {
@@ -49,8 +54,9 @@ export const took = (command) => command.started_at && duration(between(command.
 
 /** One line on why a command ended as it did, or what it waits for. */
 export function why(command) {
-  if (command.waits_for) return { approval: "needs approval", question: "needs an answer" }[command.waits_for] ?? "delegated";
-  return command.message.trim().split("\n")[0] || (command.reason && words(command.reason));
+  if (command.waits_for)
+    return { approval: "needs approval", question: "needs an answer" }[command.waits_for] ?? "delegated";
+  return command.message || (command.reason && words(command.reason));
 }
 
 export function card(title, options, ...body) {
@@ -61,7 +67,12 @@ export function card(title, options, ...body) {
 export function heading(title, { trail, detail, aside } = {}) {
   return h(
     "header.heading",
-    h("div", trail && h("nav.trail", { "aria-label": "Breadcrumb" }, trail), h("h1", title), detail && h("p.muted", detail)),
+    h(
+      "div",
+      trail && h("nav.trail", { "aria-label": "Breadcrumb" }, trail),
+      h("h1", title),
+      detail && h("p.muted", detail),
+    ),
     aside && h("div.buttons", aside),
   );
 }
@@ -82,16 +93,32 @@ export function table(columns, rows, keyOf) {
   const cells = (row) => columns.map(([title, cell, kind]) => h("td", { class: kind, "data-title": title }, cell(row)));
   return h(
     "table",
-    h("thead", h("tr", columns.map(([title, , kind]) => h("th", { class: kind, scope: "col" }, title)))),
-    h("tbody", rows.map((row) => h("tr", { "data-key": keyOf(row) }, cells(row)))),
+    h(
+      "thead",
+      h(
+        "tr",
+        columns.map(([title, , kind]) => h("th", { class: kind, scope: "col" }, title)),
+      ),
+    ),
+    h(
+      "tbody",
+      rows.map((row) => h("tr", { "data-key": keyOf(row) }, cells(row))),
+    ),
   );
 }
 
 export const facts = (pairs) =>
-  h("dl.facts", pairs.filter(([, value]) => value || value === 0).map(([term, value]) => h("div", h("dt", term), h("dd", value))));
+  h(
+    "dl.facts",
+    pairs.filter(([, value]) => value || value === 0).map(([term, value]) => h("div", h("dt", term), h("dd", value))),
+  );
 
 export function copyable(id) {
-  const copy = () => navigator.clipboard.writeText(id).then(() => toast("Copied."), () => toast("Could not copy.", "bad"));
+  const copy = () =>
+    navigator.clipboard.writeText(id).then(
+      () => toast("Copied."),
+      () => toast("Could not copy.", "bad"),
+    );
   const button = navigator.clipboard && h("button.bare", { onclick: copy, "aria-label": "Copy the id" }, icon("copy"));
   return h("span.id", h("code", id), button);
 }
@@ -101,7 +128,10 @@ export function tabs(label, path, parameters, parameter, choices) {
   const link = ([value, text]) =>
     h(
       "a",
-      { href: href(path, { ...parameters, after: null, [parameter]: value }), "aria-current": (parameters[parameter] ?? "") === value && "true" },
+      {
+        href: href(path, { ...parameters, after: null, [parameter]: value }),
+        "aria-current": (parameters[parameter] ?? "") === value && "true",
+      },
       text,
     );
   return h("nav.tabs", { "aria-label": label }, choices.map(link));
@@ -111,7 +141,8 @@ export function protocolFilter(path, parameters, protocols) {
   const onchange = ({ target }) => {
     location.hash = href(path, { ...parameters, after: null, protocol: target.value });
   };
-  const option = (value) => h("option", { value, selected: value === (parameters.protocol ?? "") }, plain(value) || "All protocols");
+  const option = (value) =>
+    h("option", { value, selected: value === (parameters.protocol ?? "") }, plain(value) || "All protocols");
   const values = new Set(["", ...protocols, parameters.protocol ?? ""]);
   return h("select", { "aria-label": "Protocol", onchange, "data-key": "protocol" }, [...values].map(option));
 }
@@ -125,9 +156,14 @@ export function pager(path, parameters, page, note) {
     h("span.muted", searching ? `Looked through ${number(page.scanned)} entries; more remain.` : note),
     h(
       "div.buttons",
-      parameters.after && h("a.button", { href: href(path, { ...parameters, after: null }), "data-key": "first" }, "First page"),
+      parameters.after &&
+        h("a.button", { href: href(path, { ...parameters, after: null }), "data-key": "first" }, "First page"),
       page.next &&
-        h("a.button", { href: href(path, { ...parameters, after: page.next }), "data-key": "next" }, searching ? "Keep looking" : "Next page"),
+        h(
+          "a.button",
+          { href: href(path, { ...parameters, after: page.next }), "data-key": "next" },
+          searching ? "Keep looking" : "Next page",
+        ),
     ),
   );
 }

@@ -18,7 +18,15 @@ function move(by) {
 }
 
 function help() {
-  const row = (keys, text) => h("div", h("dt", text), h("dd", keys.map((key) => h("kbd", key))));
+  const row = (keys, text) =>
+    h(
+      "div",
+      h("dt", text),
+      h(
+        "dd",
+        keys.map((key) => h("kbd", key)),
+      ),
+    );
   const list = h(
     "dl.facts",
     row(["/"], "Search"),
@@ -27,7 +35,13 @@ function help() {
     row(["k"], "Previous row"),
     row(["Ctrl", "Enter"], "Send an answer"),
   );
-  const form = h("form", { method: "dialog" }, h("h2", "Keyboard shortcuts"), list, h("div.buttons", h("button", "Close")));
+  const form = h(
+    "form",
+    { method: "dialog" },
+    h("h2", "Keyboard shortcuts"),
+    list,
+    h("div.buttons", h("button", "Close")),
+  );
   const dialog = h("dialog", { "aria-label": "Keyboard shortcuts" }, form);
   dialog.onclose = () => dialog.remove();
   document.body.append(dialog);
@@ -35,10 +49,16 @@ function help() {
 }
 
 export function listenForShortcuts() {
-  const actions = { "/": () => document.querySelector(".search input")?.focus(), "?": help, j: () => move(1), k: () => move(-1) };
+  const actions = {
+    "/": () => document.querySelector(".search input")?.focus(),
+    "?": help,
+    j: () => move(1),
+    k: () => move(-1),
+  };
   let previous = null;
   addEventListener("keydown", (event) => {
-    if (event.ctrlKey || event.metaKey || event.altKey || event.target.closest?.("input, textarea, select, dialog")) return;
+    if (event.ctrlKey || event.metaKey || event.altKey || event.target.closest?.("input, textarea, select, dialog"))
+      return;
     const section = previous === "g" && SECTIONS.find(({ key }) => key === event.key);
     previous = event.key;
     if (section) location.hash = href(section.path);

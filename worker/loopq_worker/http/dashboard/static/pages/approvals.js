@@ -27,14 +27,23 @@ export function approvalsPage({ parameters }) {
       if (cards.size > MAX_CARDS) clear();
     },
     draw({ status }) {
-      const waiting = status.gates ? `${count(status.gates, "gate waits", "gates wait")}, oldest first.` : "No gate is open.";
+      const waiting = status.gates
+        ? `${count(status.gates, "gate waits", "gates wait")}, oldest first.`
+        : "No gate is open.";
       const detail = [waiting, !may("approve") && " This token lacks the approve scope, so it can only look."];
       const aside = h("button", { onclick: clear, disabled: cards.size === open.size }, "Clear resolved");
       return h(
         "div.stack.narrow",
         heading("Approvals", { detail, aside }),
         [...cards.values()].map((gate) => gateCard(gate, !open.has(gate.gate_id))),
-        !cards.size && h("div.card", empty("Nothing to approve", "A step that needs a capability, or a driver's question, appears here at once.")),
+        !cards.size &&
+          h(
+            "div.card",
+            empty(
+              "Nothing to approve",
+              "A step that needs a capability, or a driver's question, appears here at once.",
+            ),
+          ),
         pager("approvals", parameters, page),
       );
     },

@@ -11,13 +11,15 @@ export const SLOW_SECONDS = 60;
 const DISMISSED = "loopq.dismissed";
 const LOST_SHOWN = 3;
 const HOLDS = {
-  awaiting_workers: "The store restarted or failed over. They are released when the workers return and confirm that it forgot nothing.",
+  awaiting_workers:
+    "The store restarted or failed over. They are released when the workers return and confirm that it forgot nothing.",
   forgotten: "The store has forgotten writes, so they may have run already.",
   unproven: "The store restarted, and nothing proves that it kept every write, so they may have run already.",
 };
 
 const dismissed = () => localStorage.getItem(DISMISSED)?.split(" ") ?? [];
-const link = (label, path, parameters, kind = "") => h("a.button", { class: kind, href: href(path, parameters) }, label);
+const link = (label, path, parameters, kind = "") =>
+  h("a.button", { class: kind, href: href(path, parameters) }, label);
 
 function dismiss({ command_id }) {
   localStorage.setItem(DISMISSED, [...dismissed().slice(-200), command_id].join(" "));
@@ -41,7 +43,14 @@ export function holdNotice({ held, hold }) {
 
 export function unservedNotice(protocol, detail, buttons) {
   const text = [detail, "Start one: ", h("code", "loopq worker --action-bindings FILE")];
-  return callout({ key: `unserved ${protocol}`, tone: "bad", symbol: "worker", title: `No worker serves ${protocol}`, text, buttons });
+  return callout({
+    key: `unserved ${protocol}`,
+    tone: "bad",
+    symbol: "worker",
+    title: `No worker serves ${protocol}`,
+    text,
+    buttons,
+  });
 }
 
 function protocolNotices({ status, oldest, now }) {
@@ -50,9 +59,20 @@ function protocolNotices({ status, oldest, now }) {
     const queue = link("View queue", "commands", { status: "queued", protocol });
     if (status.unserved.includes(protocol)) return unservedNotice(protocol, waits, queue);
     if (!oldest[protocol] || between(oldest[protocol], now) < SLOW_SECONDS) return null;
-    const full = status.workers.every((worker) => !worker.protocols.includes(protocol) || worker.running >= worker.slots);
-    const cause = full ? "Every slot is busy: add workers, or raise --concurrency." : "Slots are free, so they wait for their loops' earlier inputs or an action's max_concurrent.";
-    return callout({ key: `slow ${protocol}`, tone: "warn", symbol: "clock", title: `${protocol} is behind`, text: waits + cause, buttons: queue });
+    const full = status.workers.every(
+      (worker) => !worker.protocols.includes(protocol) || worker.running >= worker.slots,
+    );
+    const cause = full
+      ? "Every slot is busy: add workers, or raise --concurrency."
+      : "Slots are free, so they wait for their loops' earlier inputs or an action's max_concurrent.";
+    return callout({
+      key: `slow ${protocol}`,
+      tone: "warn",
+      symbol: "clock",
+      title: `${protocol} is behind`,
+      text: waits + cause,
+      buttons: queue,
+    });
   });
 }
 
@@ -85,8 +105,18 @@ function lostNotice(all) {
 }
 
 function gateNotice({ status, gates }) {
-  const row = ({ command, since }) =>
-    h("li", { "data-key": command.gate_id }, h("span", command.waits_for === "question" ? "A question" : h("bdi", command.action), " in ", loopLink(command), h("span.muted", ` · ${age(since)}`)));
+  const row = ({ command, action, since }) =>
+    h(
+      "li",
+      { "data-key": command.gate_id },
+      h(
+        "span",
+        command.waits_for === "question" ? "A question" : h("bdi", action),
+        " in ",
+        loopLink(command),
+        h("span.muted", ` · ${age(since)}`),
+      ),
+    );
   const more = status.gates - gates.length;
   return callout({
     key: "gates",
@@ -100,8 +130,19 @@ function gateNotice({ status, gates }) {
 
 export function attention(overview) {
   const { status } = overview;
-  const notices = [status.hold && holdNotice(status), ...protocolNotices(overview), lostNotice(overview.lost), status.gates && gateNotice(overview)].filter(Boolean);
+  const notices = [
+    status.hold && holdNotice(status),
+    ...protocolNotices(overview),
+    lostNotice(overview.lost),
+    status.gates && gateNotice(overview),
+  ].filter(Boolean);
   if (notices.length) return card("Needs attention", { class: "attention" }, notices);
-  const text = status.workers.length ? "No gate is open, nothing is held or lost, and all queued work has a worker." : "No work is waiting, and no worker is running.";
-  return h("section.card", { "data-key": "calm" }, callout({ tone: "good", symbol: "check", title: "Nothing needs you", text }));
+  const text = status.workers.length
+    ? "No gate is open, nothing is held or lost, and all queued work has a worker."
+    : "No work is waiting, and no worker is running.";
+  return h(
+    "section.card",
+    { "data-key": "calm" },
+    callout({ tone: "good", symbol: "check", title: "Nothing needs you", text }),
+  );
 }

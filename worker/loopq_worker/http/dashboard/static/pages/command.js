@@ -9,7 +9,26 @@ import { gateCard } from "../gate.js";
 import { jsonBlock } from "../json.js";
 import { refresh } from "../live.js";
 import { outputPane } from "../output.js";
-import { badge, callout, card, commandLink, copyable, facts, heading, isDone, isOneOff, loopLink, name, sessionLink, titleOf, toneOf, took, when, why } from "../parts.js";
+import {
+  badge,
+  callout,
+  card,
+  commandLink,
+  commandName,
+  copyable,
+  facts,
+  heading,
+  isDone,
+  isOneOff,
+  loopLink,
+  name,
+  sessionLink,
+  titleOf,
+  toneOf,
+  took,
+  when,
+  why,
+} from "../parts.js";
 import { commandHref, href, loopHref } from "../router.js";
 import { holdNotice, unservedNotice } from "./attention.js";
 
@@ -27,18 +46,33 @@ function standing({ outcome, behind, workers, gate }, status) {
   const notice = (tone, symbol, title, text, buttons) => callout({ tone, symbol, title, text, buttons });
   if (gate) return null;
   if (outcome.status === "held" && status.hold) return holdNotice(status);
-  if (outcome.status === "queued" && !workers) return unservedNotice(outcome.protocol, "This command waits until one does. ");
+  if (outcome.status === "queued" && !workers)
+    return unservedNotice(outcome.protocol, "This command waits until one does. ");
   if (outcome.status === "queued" && behind) {
-    const text = ["A loop runs its inputs in order, and ", commandLink(behind), ` is ${behind.status}`, behind.waits_for && `: ${why(behind)}`, "."];
+    const text = [
+      "A loop runs its inputs in order, and ",
+      commandLink(behind),
+      ` is ${behind.status}`,
+      behind.waits_for && `: ${why(behind)}`,
+      ".",
+    ];
     return notice("warn", "clock", "It waits behind an earlier input", text);
   }
-  if (outcome.status === "queued") return notice("calm", "clock", "It waits for its turn", "It starts when its loop's earlier inputs have ended and a slot is free.");
+  if (outcome.status === "queued")
+    return notice(
+      "calm",
+      "clock",
+      "It waits for its turn",
+      "It starts when its loop's earlier inputs have ended and a slot is free.",
+    );
   if (outcome.waits_for === "child") {
     const child = h("a.button", { href: commandHref({ ...outcome, command_id: outcome.gate_id }) }, "Open the child");
     return notice("warn", "clock", "It waits for delegated work", null, child);
   }
   if (!ENDINGS[outcome.status]) return null;
-  const effect = outcome.effect_possible ? "A program was started, so it may have had an effect. loopq never runs it again by itself." : "No program was started.";
+  const effect = outcome.effect_possible
+    ? "A program was started, so it may have had an effect. loopq never runs it again by itself."
+    : "No program was started.";
   return callout({
     tone: toneOf(outcome.status),
     symbol: "alert",
@@ -47,7 +81,7 @@ function standing({ outcome, behind, workers, gate }, status) {
   });
 }
 
-function stepView(step, index, given) {
+function stepView(step, index, given, said) {
   const part = (label, content) => [h("p.label", label), content];
   const text = (label, value) => value && part(label, h("pre.long", { tabindex: 0 }, value));
   const notes = [
@@ -60,13 +94,21 @@ function stepView(step, index, given) {
   return h(
     "li",
     { class: toneOf(step.status), "data-key": `step ${index}` },
-    h("div.split", h("span.what", h("strong", name(step.action)), badge(step.status)), h("span.note", notes.filter(Boolean).join(" · "))),
-    step.message && h("p.prose.muted", step.message),
+    h(
+      "div.split",
+      h("span.what", h("strong", name(step.action)), badge(step.status)),
+      h("span.note", notes.filter(Boolean).join(" · ")),
+    ),
+    step.message !== said && step.message && h("p.prose.muted", step.message),
     given && part("Arguments", jsonBlock(given, "Arguments")),
     step.report && part("Report", jsonBlock(step.report, "Report")),
     text("End of stdout", step.stdout),
     text("End of stderr", step.stderr),
-    step.undeclared_evidence?.length > 0 && h("p.note", `Evidence that the action does not declare, and so not counted: ${step.undeclared_evidence.join(", ")}`),
+    step.undeclared_evidence?.length > 0 &&
+      h(
+        "p.note",
+        `Evidence that the action does not declare, and so not counted: ${step.undeclared_evidence.join(", ")}`,
+      ),
   );
 }
 
@@ -75,14 +117,19 @@ function stepsCard({ outcome, recorded, turn }, steps, calls, onclick) {
   const shown = [...steps];
   if (steps.length >= recorded) {
     if (turn?.action && outcome.status !== "queued") shown.push({ action: turn.action, status: outcome.status });
-    shown.push(...calls.slice(shown.length).map(({ action }) => ({ action, status: isDone(outcome) ? "skipped" : "queued" })));
+    shown.push(
+      ...calls.slice(shown.length).map(({ action }) => ({ action, status: isDone(outcome) ? "skipped" : "queued" })),
+    );
   }
   return (
     shown.length > 0 &&
     card(
       "Steps",
       {},
-      h("ol.timeline", shown.map((step, index) => stepView(step, index, calls[index]?.arguments))),
+      h(
+        "ol.timeline",
+        shown.map((step, index) => stepView(step, index, calls[index]?.arguments, outcome.message)),
+      ),
       steps.length < recorded && h("p.body", h("button", { onclick }, `Show more of its ${count(recorded, "step")}`)),
     )
   );
@@ -90,17 +137,32 @@ function stepsCard({ outcome, recorded, turn }, steps, calls, onclick) {
 
 function chain({ outcome, resubmitted }, causes) {
   const row = (command, relation, title = commandLink(command)) =>
-    h("li", { class: toneOf(command.status) }, h("div.split", h("span.what", title, badge(command.status)), h("span.note", when(command.admitted_at))), h("p.note", relation));
-  const earlier = causes.toReversed().map(({ outcome: cause, command_id, resubmits }) =>
-    cause ? row(cause, resubmits ? "An earlier attempt" : ["A cause, in ", loopLink(cause)]) : h("li", h("code", shortId(command_id)), h("p.note", "A cause that the store does not know")),
-  );
-  const rows = [earlier, row(outcome, "This command", h("strong", name(titleOf(outcome)))), resubmitted && row(resubmitted, "Its resubmission")];
+    h(
+      "li",
+      { class: toneOf(command.status) },
+      h("div.split", h("span.what", title, badge(command.status)), h("span.note", when(command.admitted_at))),
+      h("p.note", relation),
+    );
+  const earlier = causes
+    .toReversed()
+    .map(({ outcome: cause, command_id, resubmits }) =>
+      cause
+        ? row(cause, resubmits ? "An earlier attempt" : ["A cause, in ", loopLink(cause)])
+        : h("li", h("code", shortId(command_id)), h("p.note", "A cause that the store does not know")),
+    );
+  const rows = [
+    earlier,
+    row(outcome, "This command", h("strong", commandName(outcome))),
+    resubmitted && row(resubmitted, "Its resubmission"),
+  ];
   return (causes.length > 0 || resubmitted) && card("Cause chain", {}, h("ol.timeline", rows));
 }
 
 function details({ outcome, turn }) {
   const started = outcome.started_at ?? turn?.began;
-  const touched = outcome.touched.map((id) => h("div", h("a", { href: commandHref({ ...outcome, command_id: id }) }, shortId(id))));
+  const touched = outcome.touched.map((id) =>
+    h("div", h("a", { href: commandHref({ ...outcome, command_id: id }) }, shortId(id))),
+  );
   return card(
     "Details",
     {},
@@ -108,13 +170,19 @@ function details({ outcome, turn }) {
       ["Id", copyable(outcome.command_id)],
       ["Type", outcome.type],
       ["Protocol", outcome.protocol],
-      ["Loop", isOneOff(outcome) && !outcome.action ? h("a", { href: loopHref(outcome) }, "one-off") : loopLink(outcome)],
+      [
+        "Loop",
+        isOneOff(outcome) && !outcome.action ? h("a", { href: loopHref(outcome) }, "one-off") : loopLink(outcome),
+      ],
       ["Session", sessionLink(outcome)],
       ["Sent by", outcome.by],
       ["Touched", touched.length > 0 && touched],
       ["Worker", turn?.worker && `${turn.worker.host}, pid ${turn.worker.pid}`],
       ["Admitted", fullTime(outcome.admitted_at)],
-      ["Waited", started ? duration(between(outcome.admitted_at, started)) : !isDone(outcome) && age(outcome.admitted_at)],
+      [
+        "Waited",
+        started ? duration(between(outcome.admitted_at, started)) : !isDone(outcome) && age(outcome.admitted_at),
+      ],
       ["Took", turn ? `${age(started)} so far` : took(outcome)],
       ["Ended", outcome.ended_at && fullTime(outcome.ended_at)],
     ]),
@@ -135,7 +203,10 @@ export function commandPage({ id, parameters: { session } }) {
     if (!INPUTS.includes(outcome.type)) return null;
     if (!isDone(outcome)) return guarded("admin", "danger", "Cancel…", () => cancel(outcome));
     if (resubmitted) return h("a.button", { href: commandHref(resubmitted) }, "Open its resubmission");
-    return !outcome.expired && guarded("admin", outcome.status === "performed" ? "" : "primary", "Resubmit…", () => resubmit(outcome));
+    return (
+      !outcome.expired &&
+      guarded("admin", outcome.status === "performed" ? "" : "primary", "Resubmit…", () => resubmit(outcome))
+    );
   }
 
   return {
@@ -150,19 +221,27 @@ export function commandPage({ id, parameters: { session } }) {
     draw({ status }) {
       const { outcome, gate } = state;
       const calls = content.blocks.filter((block) => block.type === "tool_use");
-      const said = content.blocks.filter((block) => block.type !== "tool_use").map(blockView).filter(Boolean);
-      const trail = [h("a", { href: href("commands") }, "Commands"), outcome.loop_id && !isOneOff(outcome) && loopLink(outcome), h("span", shortId(outcome.command_id))];
+      const said = content.blocks
+        .filter((block) => block.type !== "tool_use")
+        .map(blockView)
+        .filter(Boolean);
+      const trail = [
+        h("a", { href: href("commands") }, "Commands"),
+        outcome.loop_id && !isOneOff(outcome) && loopLink(outcome),
+        h("span", shortId(outcome.command_id)),
+      ];
       const notice = standing(state, status);
       const main = [
         gate && gateCard(gate),
         notice && h("div.card", { "data-key": "standing" }, notice),
-        outcome.expired && h("p.card.body.muted", "Its arguments, steps and report have passed keep_results, and are gone."),
+        outcome.expired &&
+          h("p.card.body.muted", "Its arguments, steps and report have passed keep_results, and are gone."),
         said.length > 0 && card(calls.length ? "Intent" : "Message", {}, h("div.body.stack", said)),
         stepsCard(state, steps, calls, more),
         INPUTS.includes(outcome.type) && output.draw(outcome.status === "running"),
       ];
       return [
-        heading([name(titleOf(outcome)), badge(outcome.status)], { trail, aside: button(state) }),
+        heading([h("span", commandName(outcome)), badge(outcome.status)], { trail, aside: button(state) }),
         h("div.columns", h("div.stack", main), h("div.stack", details(state), chain(state, content.causes))),
       ];
     },

@@ -18,7 +18,10 @@ const ORDERS = {
   held: "Inputs that may have run before the store restarted, in no order.",
 };
 
-const choices = (values) => [["", "All"], ...values.map((value) => [value, words(value).replace(/^./, (first) => first.toUpperCase())])];
+const choices = (values) => [
+  ["", "All"],
+  ...values.map((value) => [value, words(value).replace(/^./, (first) => first.toUpperCase())]),
+];
 
 /** Keeps `page` fresh. */
 export function listing(path, parameters) {
@@ -41,15 +44,21 @@ function body(page, table, noun) {
 export function commandsPage({ parameters }) {
   const list = listing("commands", parameters);
   const { status } = parameters;
+  let paused = false;
   return {
     title: () => "Commands",
-    load: () => list.load(),
+    async load() {
+      // Rows that move cannot be clicked.
+      paused = Boolean(list.page && matchMedia("(hover: hover)").matches && document.querySelector("tbody:hover"));
+      if (!paused) await list.load();
+    },
     draw(overview) {
       const failed = status === "failed" || FAILURES.includes(status);
       const main = choices(["queued", "running", "waiting", "held", "performed", "failed"]);
+      const order = Object.hasOwn(ORDERS, status) ? ORDERS[status] : "Inputs, newest first.";
       const kinds = [["failed", "Any failure"], ...choices(FAILURES).slice(1)];
       return [
-        heading("Commands", { detail: Object.hasOwn(ORDERS, status) ? ORDERS[status] : "Inputs, newest first." }),
+        heading("Commands", { detail: order, aside: paused && h("span.note", "Paused under the pointer") }),
         status === "held" && overview.status.hold && h("div.card", holdNotice(overview.status)),
         h(
           "div.filters",
@@ -57,8 +66,14 @@ export function commandsPage({ parameters }) {
           tabs("Status", "commands", failed ? { ...parameters, status: "failed" } : parameters, "status", main),
           protocolFilter("commands", parameters, Object.keys(overview.status.protocols)),
         ),
-        failed && h("div.filters", { "data-key": "kinds" }, tabs("Kind of failure", "commands", parameters, "status", kinds)),
-        h("div.card", { "data-key": "list" }, body(list.page, commandTable, "commands"), pager("commands", parameters, list.page)),
+        failed &&
+          h("div.filters", { "data-key": "kinds" }, tabs("Kind of failure", "commands", parameters, "status", kinds)),
+        h(
+          "div.card",
+          { "data-key": "list" },
+          body(list.page, commandTable, "commands"),
+          pager("commands", parameters, list.page),
+        ),
       ];
     },
   };
@@ -72,13 +87,25 @@ export function loopsPage({ parameters }) {
     load: () => list.load(),
     draw(overview) {
       const { page } = list;
-      const narrowed = [session && ["Of session ", name(page.items[0]?.session ?? session), ". "], text && ["With “", name(text), "” in the name. "]];
-      const detail = session || text ? [narrowed, h("a", { href: href("loops") }, "Show all")] : `${count(page.total, "loop")}, in the order of their ids. One-off jobs are under Commands.`;
+      const narrowed = [
+        session && ["Of session ", name(page.items[0]?.session ?? session), ". "],
+        text && ["With “", name(text), "” in the name. "],
+      ];
+      const detail =
+        session || text
+          ? [narrowed, h("a", { href: href("loops") }, "Show all")]
+          : `${count(page.total, "loop")}, in the order of their ids. One-off jobs are under Commands.`;
       return [
         heading("Loops", { detail }),
         h(
           "div.filters",
-          tabs("State", "loops", parameters, "state", choices(["queued", "running", "waiting", "held", "idle", "closed"])),
+          tabs(
+            "State",
+            "loops",
+            parameters,
+            "state",
+            choices(["queued", "running", "waiting", "held", "idle", "closed"]),
+          ),
           protocolFilter("loops", parameters, Object.keys(overview.status.protocols)),
         ),
         h("div.card", body(page, loopTable, "loops"), pager("loops", parameters, page)),

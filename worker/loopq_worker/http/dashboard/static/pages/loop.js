@@ -8,7 +8,25 @@ import { count, number } from "../format.js";
 import { gateCard } from "../gate.js";
 import { refresh } from "../live.js";
 import { outputPane } from "../output.js";
-import { badge, callout, card, commandLink, copyable, empty, facts, heading, loopName, name, pager, sessionLink, stateOf, toneOf, took, when, why } from "../parts.js";
+import {
+  badge,
+  callout,
+  card,
+  commandLink,
+  copyable,
+  empty,
+  facts,
+  heading,
+  loopName,
+  name,
+  pager,
+  sessionLink,
+  stateOf,
+  toneOf,
+  took,
+  when,
+  why,
+} from "../parts.js";
 import { href } from "../router.js";
 import { holdNotice, unservedNotice } from "./attention.js";
 
@@ -21,26 +39,42 @@ function transcriptPane(path, session) {
     refresh();
   };
   const view = ({ role, blocks }) =>
-    role ? h("li", { class: role }, h("span.label", ROLES[role]), h("div", blocks.map(blockView))) : h("li.muted", "Part of a message that is too long to show here.");
+    role
+      ? h("li", { class: role }, h("span.label", ROLES[role]), h("div", blocks.map(blockView)))
+      : h("li.muted", "Part of a message that is too long to show here.");
   return {
     async load(latest) {
       if (latest !== size) {
-        ({ messages, start } = latest ? await get(`${path}/transcript`, { session, end: latest }) : { messages: [], start: 0 });
+        ({ messages, start } = latest
+          ? await get(`${path}/transcript`, { session, end: latest })
+          : { messages: [], start: 0 });
       } else if (wantsEarlier) {
         const page = await get(`${path}/transcript`, { session, end: start });
         [messages, start] = [[...page.messages, ...messages], page.start];
       }
       [size, wantsEarlier] = [latest, false];
     },
-    draw: () => size > 0 && card("Transcript", { aside: start > 0 && h("button.small", { onclick }, "Show earlier") }, h("ol.transcript", messages.map(view))),
+    draw: () =>
+      size > 0 &&
+      card(
+        "Transcript",
+        { aside: start > 0 && h("button.small", { onclick }, "Show earlier") },
+        h("ol.transcript", messages.map(view)),
+      ),
   };
 }
 
 function standing({ loop, workers, current, inputs }, status) {
   if (loop.state === "held" && status.hold) return holdNotice(status);
-  if (loop.state === "queued" && !workers) return unservedNotice(loop.protocol, `This loop has ${count(loop.backlog, "input")} queued. `);
+  if (loop.state === "queued" && !workers)
+    return unservedNotice(loop.protocol, `This loop has ${count(loop.backlog, "input")} queued. `);
   if (!current || inputs.some((each) => each.command_id === current.command_id)) return null;
-  return callout({ tone: toneOf(current.status), symbol: "clock", title: ["Its turn is with ", commandLink(current), `, which is ${current.status}`], text: why(current) });
+  return callout({
+    tone: toneOf(current.status),
+    symbol: "clock",
+    title: ["Its turn is with ", commandLink(current), `, which is ${current.status}`],
+    text: why(current),
+  });
 }
 
 function timeline(path, parameters, { inputs, older }) {
@@ -48,7 +82,11 @@ function timeline(path, parameters, { inputs, older }) {
     h(
       "li",
       { class: toneOf(each.status), "data-key": each.command_id },
-      h("div.split", h("span.what", commandLink(each), badge(each.status)), h("span.note", each.ended_at && took(each) && `${took(each)} · `, when(each.admitted_at))),
+      h(
+        "div.split",
+        h("span.what", commandLink(each), badge(each.status)),
+        h("span.note", each.ended_at && took(each) && `${took(each)} · `, when(each.admitted_at)),
+      ),
       why(each) && h("p.muted", why(each)),
     );
   const body = inputs.length ? h("ol.timeline", inputs.map(row)) : empty("Its commands are no longer kept");
@@ -56,9 +94,16 @@ function timeline(path, parameters, { inputs, older }) {
 }
 
 function evidenceCard(evidence) {
-  const results = (times) => Object.entries(times).map(([result, seconds]) => h("div", h("code.chip", result), " ", h("span.note", when(new Date(seconds * 1000).toISOString()))));
+  const results = (times) =>
+    Object.entries(times).map(([result, seconds]) =>
+      h("div", h("code.chip", result), " ", h("span.note", when(new Date(seconds * 1000).toISOString()))),
+    );
   const kinds = Object.entries(evidence).map(([kind, times]) => [kind, results(times)]);
-  return card("Evidence", { aside: "Under the latest intent" }, kinds.length ? facts(kinds) : h("p.body.muted", "None has been reported."));
+  return card(
+    "Evidence",
+    { aside: "Under the latest intent" },
+    kinds.length ? facts(kinds) : h("p.body.muted", "None has been reported."),
+  );
 }
 
 export function loopPage({ id, parameters }) {
@@ -89,10 +134,20 @@ export function loopPage({ id, parameters }) {
         ["Conclusions", loop.conclusions.length > 0 && loop.conclusions.map((each) => badge("performed", each))],
         ["Last active", when(loop.active_at)],
       ]);
-      const main = [gate && gateCard(gate), notice && h("div.card", { "data-key": "standing" }, notice), timeline(path, parameters, state), transcript.draw(), output.draw(loop.state === "running")];
+      const main = [
+        gate && gateCard(gate),
+        notice && h("div.card", { "data-key": "standing" }, notice),
+        timeline(path, parameters, state),
+        transcript.draw(),
+        output.draw(loop.state === "running"),
+      ];
       return [
         heading([name(loopName(loop)), badge(stateOf(loop))], { trail, aside }),
-        h("div.columns", h("div.stack", main), h("div.stack", card("Details", {}, details), evidenceCard(state.evidence))),
+        h(
+          "div.columns",
+          h("div.stack", main),
+          h("div.stack", card("Details", {}, details), evidenceCard(state.evidence)),
+        ),
       ];
     },
   };

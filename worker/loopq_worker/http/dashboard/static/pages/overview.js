@@ -29,19 +29,35 @@ const CHARTS = [
     format: duration,
     least: 0.01,
   },
-  { title: "Backlog", series: [{ field: "backlog", label: "Unfinished inputs", tone: "accent" }], format: compact, least: 2 },
+  {
+    title: "Backlog",
+    series: [{ field: "backlog", label: "Unfinished inputs", tone: "accent" }],
+    format: compact,
+    least: 2,
+  },
 ];
 
-const failedOf = ({ finished, outcomes }) => finished - (outcomes.performed ?? 0) - (outcomes.applied ?? 0) - (outcomes.ignored ?? 0);
+const failedOf = ({ finished, outcomes }) =>
+  finished - (outcomes.performed ?? 0) - (outcomes.applied ?? 0) - (outcomes.ignored ?? 0);
 
 function protocols({ status, oldest, now }) {
-  const linked = (state, of = (counts) => counts[state]) => ([protocol, counts]) =>
-    of(counts) ? h("a", { href: href("commands", { status: state, protocol }) }, number(of(counts))) : h("span.faint", "0");
+  const linked =
+    (state, of = (counts) => counts[state]) =>
+    ([protocol, counts]) =>
+      of(counts)
+        ? h("a", { href: href("commands", { status: state, protocol }) }, number(of(counts)))
+        : h("span.faint", "0");
   const wait = ([protocol]) =>
-    oldest[protocol] ? h("span", { class: between(oldest[protocol], now) >= SLOW_SECONDS && "late" }, age(oldest[protocol])) : h("span.faint", "–");
+    oldest[protocol]
+      ? h("span", { class: between(oldest[protocol], now) >= SLOW_SECONDS && "late" }, age(oldest[protocol]))
+      : h("span.faint", "–");
   const columns = [
     ["Protocol", ([protocol]) => h("a.strong", { href: href("commands", { protocol }) }, protocol), "lead"],
-    ["Workers", ([, { workers, queued }]) => (workers ? number(workers) : badge(queued ? "lost" : "idle", "none")), "figure"],
+    [
+      "Workers",
+      ([, { workers, queued }]) => (workers ? number(workers) : badge(queued ? "lost" : "idle", "none")),
+      "figure",
+    ],
     ["Queued", linked("queued"), "figure"],
     ["Oldest wait*", wait, "figure"],
     ["Running", linked("running"), "figure"],
@@ -51,9 +67,22 @@ function protocols({ status, oldest, now }) {
     ["Failed", linked("failed", failedOf), "figure"],
   ];
   const rows = Object.entries(status.protocols);
-  if (!rows.length) return card("Protocols", {}, empty("No work yet", "Send some with ", h("code", "loopq submit PROTOCOL ACTION"), "."));
-  const note = h("p.body.note", "* Sampled at the front of each queue. Inputs behind a gate or a running turn are not in it.");
-  return card("Protocols", {}, table(columns.filter(Boolean), rows, ([protocol]) => protocol), note);
+  if (!rows.length)
+    return card(
+      "Protocols",
+      {},
+      empty("No work yet", "Send some with ", h("code", "loopq submit PROTOCOL ACTION"), "."),
+    );
+  const note = h(
+    "p.body.note",
+    "* Sampled at the front of each queue. Inputs behind a gate or a running turn are not in it.",
+  );
+  return card(
+    "Protocols",
+    {},
+    table(columns.filter(Boolean), rows, ([protocol]) => protocol),
+    note,
+  );
 }
 
 function workers({ workers: all }) {
@@ -61,9 +90,17 @@ function workers({ workers: all }) {
     h(
       "li",
       { "data-key": worker.name },
-      h("div.split", h("span", h("strong", name(worker.host)), h("span.muted", ` pid ${worker.pid}`)), h("span.figure", `${worker.running} / ${worker.slots}`)),
+      h(
+        "div.split",
+        h("span", h("strong", name(worker.host)), h("span.muted", ` pid ${worker.pid}`)),
+        h("span.figure", `${worker.running} / ${worker.slots}`),
+      ),
       h("progress", { max: worker.slots, value: worker.running, "aria-label": "Busy slots" }),
-      h("div.split.note", h("span", worker.protocols.join(", ")), worker.silent_seconds > SILENT_SECONDS && badge("waiting", `silent ${duration(worker.silent_seconds)}`)),
+      h(
+        "div.split.note",
+        h("span", worker.protocols.join(", ")),
+        worker.silent_seconds > SILENT_SECONDS && badge("waiting", `silent ${duration(worker.silent_seconds)}`),
+      ),
     );
   if (!all.length) return card("Workers", {}, empty("No worker is running"));
   const sum = (field) => all.reduce((total, worker) => total + worker[field], 0);
@@ -85,7 +122,14 @@ function failures(rows) {
     ["Ended", (each) => when(each.ended_at), "figure"],
   ];
   const aside = h("a", { href: href("commands", { status: "failed" }) }, "View all");
-  return rows.length > 0 && card("Latest failures", { aside }, table(columns, rows, (each) => each.command_id));
+  return (
+    rows.length > 0 &&
+    card(
+      "Latest failures",
+      { aside },
+      table(columns, rows, (each) => each.command_id),
+    )
+  );
 }
 
 export function overviewPage({ parameters }) {
@@ -100,12 +144,20 @@ export function overviewPage({ parameters }) {
     },
     draw(overview) {
       const { queued, running, waiting } = overview.status;
-      const ranges = tabs("Time range", "", parameters, "range", [["", "5 min"], ["15m", "15 min"], ["1h", "1 hour"]]);
+      const ranges = tabs("Time range", "", parameters, "range", [
+        ["", "5 min"],
+        ["15m", "15 min"],
+        ["1h", "1 hour"],
+      ]);
       const detail = `${number(running)} running · ${number(queued)} queued · ${number(waiting)} waiting · ${count(overview.status.workers.length, "worker")}`;
       return [
         heading("Overview", { detail, aside: ranges }),
         attention(overview),
-        h("div.charts", { "data-key": "charts" }, CHARTS.map((each) => chart(each, history))),
+        h(
+          "div.charts",
+          { "data-key": "charts" },
+          CHARTS.map((each) => chart(each, history)),
+        ),
         h("div.columns", { "data-key": "tables" }, protocols(overview), workers(overview.status)),
         failures(overview.failures),
       ];

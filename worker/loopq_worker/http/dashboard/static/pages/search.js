@@ -20,16 +20,28 @@ export function searchPage({ parameters: { q = "" } }) {
       if (ID.test(q) && targets.length === 1 && location.hash === address) location.replace(targets[0]);
     },
     draw() {
-      const isExact = (loop) => exact.loops.some((each) => each.loop_id === loop.loop_id && each.session_id === loop.session_id);
+      const isExact = (loop) =>
+        exact.loops.some((each) => each.loop_id === loop.loop_id && each.session_id === loop.session_id);
       const like = partial.page?.items.filter((loop) => !isExact(loop)) ?? [];
       const found = [
         exact.commands.length > 0 && card("Commands", {}, commandTable(exact.commands)),
         exact.loops.length > 0 && card("Exact match", {}, loopTable(exact.loops)),
-        exact.session && card("Session", {}, h("p.body", h("a", { href: href("loops", { session: exact.session }) }, "The loops of session ", name(q)))),
+        exact.session &&
+          card(
+            "Session",
+            {},
+            h("p.body", h("a", { href: href("loops", { session: exact.session }) }, "The loops of session ", name(q))),
+          ),
         (like.length > 0 || partial.page?.next) &&
           card("Similar names", {}, like.length > 0 && loopTable(like), pager("loops", { text: q }, partial.page)),
       ].filter(Boolean);
-      const none = h("div.card", empty("Nothing has this name or id", "Search takes a loop's or a session's name, or the whole id of a command, loop, session or gate."));
+      const none = h(
+        "div.card",
+        empty(
+          "Nothing has this name or id",
+          "Search takes a loop's or a session's name, or the whole id of a command, loop, session or gate.",
+        ),
+      );
       return [heading(["Results for “", name(q), "”"]), found.length ? found : none];
     },
   };

@@ -1,0 +1,307 @@
+"""The dashboard in headless Chromium, against a real server and real workers."""
+
+import json
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+from msgspec import Raw
+from playwright.sync_api import expect, sync_playwright
+
+from tests.support.http import SECRETS, Served
+from tests.support.site import ACT, BINDINGS, DOCUMENT, PROTOCOL, evidence
+from tests.support.waiting import until
+
+CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+FLAGS = "--disable-gpu --disable-quic --disable-background-networking --disable-component-update --disable-sync"
+MARKUP = '<img src=x onerror="document.title=1"><b>bold</b>'
+
+pytestmark = pytest.mark.skipif(not CHROMIUM, reason="no Chromium on PATH")
+expect.set_options(timeout=20_000)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=CHROMIUM, args=["--no-first-run", *FLAGS.split()])
+
+
+class Dashboard:
+    def __init__(self, browser, api):
+        self.api, self.errors, self.requests = api, [], []
+        self.page = browser.new_page()
+        self.page.on("pageerror", lambda error: self.errors.append(error.stack))
+        self.page.on("console", lambda line: "Content Security" in line.text and self.errors.append(line.text))
+        self.page.on("request", lambda request: self.requests.append(request))
+
+    def open(self, path=None, token="admin"):
+        self.page.goto(f"{self.api.url}/#token={SECRETS[token]}")
+        expect(self.page.locator("h1")).to_have_text("Overview")
+        if path:
+            self.go(path)
+        return self.page
+
+    def go(self, path):
+        self.page.goto(f"{self.api.url}/#/{path}")
+
+    def button(self, name, within=None):
+        return (within or self.page).get_by_role("button", name=name, exact=True)
+
+    def confirm(self, name):
+        self.button(name, self.page.get_by_role("dialog")).click()
+
+    def card(self, name):
+        return self.page.get_by_role("region", name=name, exact=True)
+
+    def search(self, text):
+        self.page.get_by_role("searchbox").fill(str(text))
+        self.page.keyboard.press("Enter")
+
+
+def dashboard_of(browser, site):
+    with Served(site) as api:
+        dashboard = Dashboard(browser, api)
+        yield dashboard
+        dashboard.page.close()
+        assert dashboard.errors == []
+        assert all(each.url.startswith(api.url) and "secret-of" not in each.url for each in dashboard.requests)
+
+
+@pytest.fixture
+def ui(browser, site):
+    yield from dashboard_of(browser, site)
+
+
+@pytest.fixture
+def own_ui(browser, own_site):
+    yield from dashboard_of(browser, own_site)
+
+
+def test_signing_in_takes_a_token_that_may_read_and_signing_out_forgets_it(ui):
+    page = ui.page
+    page.goto(ui.api.url)
+    for secret, said in ("wrong", "does not know this token"), (SECRETS["submit"], "lacks the read scope"):
+        page.get_by_label("Token").fill(secret)
+        page.keyboard.press("Enter")
+        expect(page.get_by_role("alert")).to_contain_text(said)
+    page.get_by_label("Token").fill(SECRETS["person"])
+    page.keyboard.press("Enter")
+    expect(page.get_by_text("Nothing needs you")).to_be_visible()
+    page.reload()
+    expect(page.locator(".who")).to_have_text("person")
+    assert page.context.cookies() == [] and page.evaluate("localStorage.length") == 0
+    ui.button("Sign out").click()
+    expect(page.get_by_label("Token")).to_be_visible()
+    assert page.evaluate("sessionStorage.length") == 0
+    assert "secret" not in ui.open().url
+
+
+def test_the_inbox_shows_exact_arguments_and_decides_the_gate_that_was_shown(site, ui):
+    site.worker()
+    exact = {"big": 2**70 + 1, "fine": Raw(b"0.10000000000000000001"), "to": "ad\u200bmin\u202e", "html": MARKUP}
+    receipts = {}
+    for name in "first", "second", "third", "fourth":
+        receipts[name] = site.loop(name).submit("gated", exact)
+        site.gate(site.loop(name))
+    page = ui.open("approvals", token="person")
+    first, second, third, fourth = (page.locator(".gate", has_text=f"Loop {name}") for name in receipts)
+    for text in str(2**70 + 1), "0.10000000000000000001", "adU+200BminU+202E", json.dumps(MARKUP):
+        expect(first.locator("pre")).to_contain_text(text)
+
+    place = second.bounding_box()
+    site.producer.deny(site.gate(site.loop("first")))
+    expect(first).to_contain_text("Resolved elsewhere")
+    assert second.bounding_box() == place
+    ui.button("Approve", second).click()
+    ui.button("Deny", third).click()
+    ui.button("Always approve…", fourth).click()
+    ui.confirm("Always approve")
+    ended = [receipts[name].wait(30) for name in ("second", "third", "fourth")]
+    assert [(each.status, each.steps[0].decided_by) for each in ended] == [
+        ("performed", "person"),
+        ("rejected", "person"),
+        ("performed", "person"),
+    ]
+    assert [grant.session_id for grant in site.producer.grants()] == [site.loop("fourth").id]
+    expect(page.get_by_text("No gate is open")).to_be_visible()
+    ui.button("Clear resolved").click()
+    expect(page.locator(".gate")).to_have_count(0)
+
+
+def test_an_answer_survives_refreshes_and_reaches_the_transcript(site, ui):
+    shutil.copy(Path(__file__).parents[1] / "support" / "driver.py", site.folder)
+    site.define(
+        "test",
+        DOCUMENT.replace("  other: {}", "  other: {}\n  think: {}"),
+        BINDINGS | {"think": [*ACT[:2], "driver.py"]},
+    )
+    site.configure('[protocols."test@1"]\ndriver = "think"\n')
+    site.worker()
+    loop = site.loop()
+    turn = loop.say(json.dumps([[["act", evidence("tests", "passed")], ["loopq.ask", {"question": MARKUP}]], "thanks"]))
+    page = ui.open(f"loops/{loop.id}")
+    expect(page.locator("blockquote")).to_have_text(MARKUP)
+    expect(ui.card("Evidence")).to_contain_text("testspassed")
+    page.get_by_label("Your answer").press_sequentially("the blue")
+    loop.submit("cat")
+    expect(ui.card("Timeline")).to_contain_text("cat")
+    page.keyboard.type(" one")
+    expect(ui.button("Answer")).to_be_enabled()
+    page.keyboard.press("Control+Enter")
+    assert turn.wait(30).text == "thanks"
+    expect(ui.card("Transcript")).to_contain_text("Resultthe blue oneDriverthanks")
+    assert page.locator("main img, main b").count() == 0
+
+
+def test_a_running_command_shows_its_output_and_can_be_cancelled_and_resubmitted(site, ui):
+    site.worker()
+    loop = site.loop(MARKUP)
+    running = site.blocker(loop, stderr=f"{MARKUP}\n\x1b[31mred\n", report={"n": 2**70 + 1})
+    behind = loop.submit("cat")
+    page = ui.open(f"commands/{behind.command_id}")
+    page.locator(".callout", has_text="waits behind an earlier input").get_by_role("link").click()
+    expect(page.get_by_role("log")).to_contain_text(MARKUP)
+    expect(page.get_by_role("log")).to_contain_text("U+001B[31mred")
+    expect(page.get_by_label("Breadcrumb")).to_contain_text(MARKUP)
+    assert page.locator("main img, main b").count() == 0
+
+    ui.button("Cancel…").click()
+    ui.confirm("Go back")
+    assert site.producer.outcome(running.command_id).status == "running"
+    ui.button("Cancel…").click()
+    ui.confirm("Cancel the command")
+    expect(page.locator("h1")).to_contain_text("cancelled")
+    site.release()
+    ui.button("Resubmit…").click()
+    ui.confirm("Resubmit")
+    expect(page.locator("h1")).to_contain_text("performed")
+    expect(page.get_by_label("Report")).to_contain_text(str(2**70 + 1))
+    ui.card("Cause chain").get_by_role("link").click()
+    expect(page.get_by_role("link", name="Open its resubmission")).to_be_visible()
+    assert site.starts() == ["blocker", "blocker"]
+
+
+def test_the_overview_follows_what_is_stuck_and_mends_a_lost_command(site, ui):
+    page = ui.open()
+    attention = ui.card("Needs attention")
+    site.loop().submit("act", {"tag": "once", "until": "go"})
+    expect(attention).to_contain_text("No worker serves test@1")
+    doomed = site.worker("--lease", 1, "--concurrency", 3)
+    expect(ui.card("Workers")).to_contain_text("1 of 3 slots busy")
+    site.started("once")
+    doomed.kill()
+    site.worker()
+    expect(attention).to_contain_text("1 command was lost")
+    site.release()
+    ui.button("Resubmit…").click()
+    expect(page.get_by_role("dialog")).to_contain_text("may have had its effect")
+    ui.confirm("Resubmit")
+    expect(page.locator("h1")).to_contain_text("performed")
+    ui.go("")
+    expect(page.get_by_text("Nothing needs you")).to_be_visible()
+
+
+def test_an_outage_is_shown_and_the_work_held_after_it_can_be_resumed(server, own_site, own_ui):
+    receipt = own_site.loop().submit("cat")
+    page = own_ui.open()
+    server.client.save()
+    server.kill()
+    expect(page.get_by_role("alert")).to_contain_text("Not live")
+    server.start()
+    expect(own_ui.card("Needs attention")).to_contain_text("1 input is held")
+    expect(page.get_by_role("alert")).to_have_count(0)
+    own_site.worker()
+    page.get_by_role("link", name="Review").click()
+    expect(page.locator("tbody tr")).to_contain_text("catheld")
+    own_ui.button("Resume…").click()
+    own_ui.confirm("Resume")
+    assert receipt.wait(30).ok
+
+
+def test_search_filters_and_paging_find_work_and_a_burst_adds_no_requests(site, ui):
+    site.worker()
+    failed = (
+        site.producer.session("team").loop("api", protocol=PROTOCOL).submit("act", {"exit": 3, "stderr": "no\nluck"})
+    )
+    failed.wait(30)
+    page = ui.open("loops")
+    rows = page.locator("tbody tr")
+    expect(rows).to_have_count(1)
+    before = len(ui.requests), page.evaluate("performance.now()")
+    site.producer.send_many(site.producer.loop(f"Job-{n}", protocol="idle@1").request("act") for n in range(1000))
+    expect(page.get_by_text("1,001 loops")).to_be_visible()
+    rounds = (page.evaluate("performance.now()") - before[1]) // 1500 + 2
+    assert len(ui.requests) - before[0] <= 2 * rounds
+
+    top = rows.first.locator("td").first.inner_text()
+    page.get_by_role("link", name="Next page").click()
+    expect(page.get_by_role("link", name=top, exact=True)).to_have_count(0)
+    expect(rows).to_have_count(50)
+    page.get_by_label("Protocol").select_option(PROTOCOL)
+    expect(rows).to_contain_text(["apiidle"])
+
+    ui.search("team/api")
+    expect(ui.card("Exact match")).to_contain_text("api")
+    ui.search("job-99")
+    expect(ui.card("Similar names").locator("tbody tr")).to_have_count(11)
+    ui.search("nothing like it")
+    expect(page.get_by_text("Nothing has this name or id")).to_be_visible()
+    ui.search(failed.command_id)
+    expect(page.locator("h1")).to_have_text("actrefused")
+    ui.go("commands")
+    page.get_by_role("link", name="Failed").click()
+    expect(rows).to_contain_text([re.compile("refused.*status 3: … luck")])
+    ui.go("commands/not-an-id")
+    expect(page.get_by_text("Nothing to show")).to_be_visible()
+
+
+def test_a_read_only_token_can_look_and_change_nothing(site, ui):
+    site.worker()
+    waiting = site.loop().submit("gated")
+    page = ui.open(f"commands/{waiting.command_id}", token="read")
+    expect(page.locator(".who")).to_contain_text("read-only")
+    for name in "Approve", "Deny", "Always approve…", "Cancel…":
+        expect(ui.button(name)).to_have_attribute("disabled", "")
+    ui.go(f"loops/{site.loop().id}")
+    for name in "Interrupt…", "Shut down…":
+        expect(ui.button(name)).to_have_attribute("disabled", "")
+
+
+def test_a_gate_can_be_found_and_approved_by_keyboard_alone(site, ui):
+    site.worker()
+    receipt = site.loop().submit("gated")
+    page = ui.open()
+    page.keyboard.press("?")
+    expect(page.get_by_role("dialog")).to_contain_text("Keyboard shortcuts")
+    page.keyboard.press("Escape")
+    page.keyboard.type("ga")
+    expect(ui.button("Approve")).to_be_enabled()
+    page.keyboard.press("j")
+    for _ in "loop", "deny", "always", "approve":
+        page.keyboard.press("Tab")
+    expect(ui.button("Approve")).to_be_focused()
+    page.keyboard.press("Enter")
+    assert receipt.wait(30).ok
+    expect(page.locator(".gate")).to_contain_text("Approved")
+    expect(ui.button("Approve")).to_be_focused()
+    page.keyboard.press("/")
+    expect(page.get_by_role("searchbox")).to_be_focused()
+
+
+def test_every_page_fits_a_phone_and_follows_light_and_dark(site, ui):
+    site.worker()
+    loop = site.loop("long" * 50)
+    done = loop.submit("act", {"stderr": "wide" * 200, "exit": 1})
+    loop.submit("gated", {"text": "wide" * 200})
+    until(loop.gate)
+    ui.page.set_viewport_size({"width": 360, "height": 740})
+    page = ui.open()
+    paths = {"approvals": "Approvals", "commands": "Commands", "loops": "Loops", f"loops/{loop.id}": "longlong"}
+    for path, title in (paths | {f"commands/{done.command_id}": "refused", "": "Overview"}).items():
+        ui.go(path)
+        expect(page.locator("h1")).to_contain_text(title)
+        assert page.evaluate("[...document.querySelectorAll('html, .card')].every(e => e.scrollWidth <= e.clientWidth)")
+    for scheme, colour in ("dark", "rgb(13, 15, 20)"), ("light", "rgb(246, 247, 249)"):
+        page.emulate_media(color_scheme=scheme)
+        expect(page.locator("body")).to_have_css("background-color", colour)
