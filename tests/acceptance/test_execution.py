@@ -196,9 +196,10 @@ def test_one_worker_shares_its_slots_among_protocols(site):
     assert site.starts().index("second") <= 2
 
 
-def test_an_action_at_its_limit_does_not_starve_the_others(site):
+@pytest.mark.parametrize("processes", [1, 3])
+def test_an_action_at_its_limit_does_not_starve_the_others(site, processes):
     site.configure('[protocols."test@1".actions.other]\nmax_concurrent = 2\n')
-    site.worker("--concurrency", 4)
+    site.worker("--concurrency", 4, processes=processes)
     slow = [site.producer.submit(PROTOCOL, "other", {"tag": f"s{n}", "until": "go"}) for n in range(10)]
     slow.append(site.loop().run([("cat", {}), ("other", {"tag": "later"})]))
     site.started("s0"), site.started("s1")

@@ -24,6 +24,12 @@ class Options:
     concurrency: int
     lease: float
     verbose: bool
+    index: int = 0
+    """Which of the processes this is."""
+
+    def share(self, limit: int, offset: int) -> int:
+        """This process's part of a limit on the whole worker. `offset` spreads the remainders of several limits."""
+        return limit // self.processes + ((self.index + offset) % self.processes < limit % self.processes)
 
     @property
     def beat(self) -> float:

@@ -31,15 +31,16 @@ class Held(Struct, gc=False):
     limit: tuple[str, str] | None = None
 
 
-def _offer(service: Service) -> Offer:
+def _offer(service: Service, options: Options) -> Offer:
     actions = service.actions
     ungated = [
         name for name, action in service.protocol.actions.items() if service.granted.issuperset(action.capabilities)
     ]
+    limits = [(name, action.max_concurrent) for name, action in actions.items() if action.max_concurrent]
     return Offer(
         service.name,
         eager={name: True for name in ungated if name != service.hosting.driver},
-        room={name: action.max_concurrent for name, action in actions.items() if action.max_concurrent},
+        room={name: options.share(limit, offset) for offset, (name, limit) in enumerate(limits)},
         background={name: True for name, action in actions.items() if action.background} or None,
         driver=service.hosting.driver,
     )
@@ -69,7 +70,7 @@ class Slots:
         self._asking: Lease | None = None
         self._hungry: dict[Lease, None] = {}
         self._limited: dict[Lease, None] = {}
-        self._offers = {service.name: _offer(service) for service in config.services}
+        self._offers = {service.name: _offer(service, options) for service in config.services}
         self._rotation = list(self._offers.values())
         self._stop: str | None = None
 

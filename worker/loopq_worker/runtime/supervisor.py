@@ -9,7 +9,7 @@ import signal
 import socket
 import time
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from msgspec import structs
@@ -36,6 +36,7 @@ OPT_INS = {"flag": "--unconfined-bindings", "file": "unconfined_bindings in the 
 
 @dataclass
 class _Child:
+    index: int
     name: str
     pid: int
     line: socket.socket
@@ -52,7 +53,7 @@ class Supervisor:
         self._store = Store(structs.replace(options.endpoint, timeout=timeout), options.namespace, START_PATIENCE)
         self._runner = SyncRunner(self._store)
         self._children: list[_Child] = []
-        self._births: list[float] = []
+        self._births: list[tuple[float, int]] = []  # when to start which process
         self._signals = 0
         self._fatal = ""
         self._announced = False
@@ -67,7 +68,7 @@ class Supervisor:
             for partition in self._runner.run(self._store.open()):
                 self._runner.run(self._store.call(partition, "status"))  # every server is checked on first use
             self._report(confinement)
-            self._births = [0.0] * self._options.processes
+            self._births = [(0.0, index) for index in range(self._options.processes)]
             while self._children or (self._births and not self._signals):
                 self._step(server)
         if self._fatal:
@@ -95,9 +96,8 @@ class Supervisor:
         self._selector.register(self._bell, selectors.EVENT_READ)
 
     def _step(self, server: EmbeddedServer | None) -> None:
-        while self._births and self._births[0] <= time.monotonic() and not self._signals:
-            del self._births[0]
-            self._fork()
+        while self._births and self._births[0][0] <= time.monotonic() and not self._signals:
+            self._fork(self._births.pop(0)[1])
         for key, _ in self._selector.select(RESTART_INTERVAL / 2):
             if key.data:
                 self._hear(key.data)
@@ -118,8 +118,8 @@ class Supervisor:
             with suppress(OSError):
                 each.line.send(child.DRAIN if self._signals == 1 else child.CANCEL)
 
-    def _fork(self) -> None:
-        name = os.urandom(6).hex()
+    def _fork(self, index: int) -> None:
+        name, options = os.urandom(6).hex(), replace(self._options, index=index)
         ours, theirs = socket.socketpair()
         witness, held_open = os.pipe()
         self._runner.close()
@@ -131,13 +131,13 @@ class Supervisor:
                 signal.set_wakeup_fd(-1)
                 for line in ours, *(each.line for each in self._children):
                     line.close()
-                status = child.main(Worker(name, self._config, self._options, self._store, held_open), theirs)
+                status = child.main(Worker(name, self._config, options, self._store, held_open), theirs)
             finally:
                 os._exit(status)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, child.STOP_SIGNALS)
         theirs.close()
         os.close(held_open)
-        self._children.append(_Child(name, pid, ours, witness))
+        self._children.append(_Child(index, name, pid, ours, witness))
         self._selector.register(ours, selectors.EVENT_READ, self._children[-1])
 
     def _hear(self, each: _Child) -> None:
@@ -175,7 +175,7 @@ class Supervisor:
         if status and select.select([each.witness], [], [], LAUNCHER_PATIENCE)[0]:
             self._retire(each.name + "/")
         os.close(each.witness)
-        self._births.append(each.born + RESTART_INTERVAL)
+        self._births.append((each.born + RESTART_INTERVAL, each.index))
 
     def _retire(self, id_start: str) -> None:
         """End a dead process's leases now. If the store is away, they run out by themselves."""

@@ -80,6 +80,8 @@ local function make_ready(l, action)
     queue = queue .. ' ' .. action
     meta.sides, dirty = meta.sides or {}, true
     meta.sides[queue] = true
+    -- Any idle worker may be the one that has room.
+    if call('LLEN', P .. 'ready:' .. queue) == 0 then rings[l.protocol] = BATCH end
   end
   local refs = pushes[queue] or {}
   pushes[queue], refs[#refs + 1] = refs, l.ref
