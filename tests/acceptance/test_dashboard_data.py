@@ -91,6 +91,15 @@ def test_the_oldest_wait_is_that_of_the_front_of_each_queue(split):
     assert read(split, insights.oldest_waits, ["a@1", "b@1", "c@1"]) == admitted
 
 
+def test_the_oldest_wait_counts_what_is_behind_a_running_turn(site):
+    site.worker()
+    site.blocker(site.loop())
+    assert read(site.producer, insights.oldest_waits, [PROTOCOL]) == {}
+    behind, _ = site.loop().submit("cat"), site.loop().submit("cat")
+    admitted = site.producer.outcome(behind.command_id).admitted_at
+    assert read(site.producer, insights.oldest_waits, [PROTOCOL]) == {PROTOCOL: admitted}
+
+
 def test_history_adds_up_partitions_that_were_sampled_at_different_moments(site, split):
     now, count = read(split, insights.clock) // 5000 * 5000, split.status().partitions
     with redis.Redis.from_url(site.url) as client:

@@ -4,7 +4,7 @@ from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import datetime
-from itertools import pairwise
+from itertools import pairwise, product
 from typing import Annotated, Any, Generic, TypeVar
 from uuid import UUID
 
@@ -50,12 +50,16 @@ class Row(Outcome, kw_only=True):
 
 
 class Active(Struct):
-    """A loop with the input whose turn it is. `action` is its step at hand, and `since` when its gate opened."""
+    """A loop with the input whose turn it is.
+
+    `action` is its step at hand, `since` is when its gate opened, and `oldest` when its next input was admitted.
+    """
 
     loop: LoopInfo
     command: Row
     action: str | None
     since: datetime | None
+    oldest: datetime | None
     one_off: bool
 
 
@@ -145,8 +149,9 @@ def _read_active(
     rows, stop, count = yield from store.call(partition, "insight_active", request)
 
     def record(view: View) -> Active:
-        loop, since = queries._loop_info(view["loop"]), moment(view["since"]) if "since" in view else None
-        return Active(loop, row(view["command"]), view.get("action"), since, bool(view.get("once")))
+        since, oldest = (moment(view[name]) if name in view else None for name in ("since", "oldest"))
+        loop, command = queries._loop_info(view["loop"]), row(view["command"])
+        return Active(loop, command, view.get("action"), since, oldest, bool(view.get("once")))
 
     return [((place,), record(view)) for place, view in rows], None if stop is False else (stop,), count
 
@@ -162,13 +167,14 @@ def active(
 
 
 def oldest_waits(store: Store, protocols: Sequence[str]) -> Flow[dict[str, datetime]]:
-    """For each protocol, the earliest admission among the inputs at the front of its ready queues."""
+    """For each protocol, the earliest admission in a sample: the front of its queues, and behind its running turns."""
     oldest: dict[str, datetime] = {}
-    for partition in (yield from store.open()) if protocols else ():
-        rows, _, _ = yield from _read_active(store, "ready", protocols, min(10 * len(protocols), 200), partition, None)
-        for _, head in rows:
-            admitted, protocol = head.command.admitted_at, head.loop.protocol
-            oldest[protocol] = min(admitted, oldest.get(protocol, admitted))
+    limit = min(20 * len(protocols), 200)
+    for partition, state in product((yield from store.open()) if protocols else (), ("ready", "running")):
+        rows, _, _ = yield from _read_active(store, state, protocols, limit, partition, None)
+        for _, each in rows:
+            if each.oldest:
+                oldest[each.loop.protocol] = min(each.oldest, oldest.get(each.loop.protocol, each.oldest))
     return oldest
 
 

@@ -158,7 +158,8 @@ def _serve(shell: Shell, producer: Producer, folder: Path, flags: list[str], por
         with _worker(producer, [*serving("live/deploy.bindings.json"), "--lease", "2"], log) as doomed:
             next(iter(producer.logs(traffic.migration().command_id, follow=True)), None)
             for pid in doomed.supervisor_pid, doomed.pid:
-                os.kill(pid, signal.SIGKILL)
+                with suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGKILL)
         for files in ["bindings.json"], ["live/deploy.bindings.json", "live/support.bindings.json"]:
             stack.enter_context(_worker(producer, [*serving(*files), "--concurrency", "4"], log))
         address = f"{url}/#token={token}"

@@ -1,8 +1,9 @@
 -- List the loops in one state, each with the input whose turn it is, from the queues and sets that hold them.
 --
 -- Request: {state, protocols, after?, limit}: `state` is `ready`, `running`, `waiting` (at a gate) or `held`.
--- Answer: {rows as {place, {loop, command, action?, since?, once?}}, the last place read or false at the end, how many were read}
--- Places take one member of each queue in turn, so the front of every queue comes first.
+-- Answer: {rows, the last place read or false at the end, how many were read}
+-- A row is {place, {loop, command, action?, since?, once?, oldest?}}: `oldest` is when the loop's first input that has
+-- not begun was admitted. Places take one member of each queue in turn, so the front of every queue comes first.
 --include views
 
 local MAX_QUEUES = 2 * BATCH
@@ -15,7 +16,9 @@ local function queues()
     for i, worker in ipairs(call('ZRANGE', P .. 'workers', 0, MAX_QUEUES - 1)) do names[i] = 'turns:' .. worker end
   elseif state == 'ready' then
     for protocol in pairs(wanted) do names[#names + 1] = 'ready:' .. protocol end
-    for side in pairs(meta.sides or {}) do names[#names + 1] = wanted[side:match('^%S+')] and 'ready:' .. side or nil end
+    for side in pairs(meta.sides or {}) do
+      if wanted[side:match('^%S+')] then names[#names + 1] = 'ready:' .. side end
+    end
   end
   table.sort(names)
   return { unpack(names, 1, math.min(#names, MAX_QUEUES)) }
@@ -26,11 +29,11 @@ local function slice(name, first)
   return call(state == 'waiting' and 'ZRANGE' or 'LRANGE', P .. name, first, first + limit)
 end
 
-local function head_of(l)
-  if l.current then return load_command(l.current) end
-  local fields = call('XRANGE', P .. 's:' .. l.ref, '-', '+', 'COUNT', 1)[1][2]
-  handled_bytes = handled_bytes + #fields[#fields]
-  return load_command(fields[2])
+local function input_from(l, from)
+  local entry = call('XRANGE', P .. 's:' .. l.ref, from, '+', 'COUNT', 1)[1]
+  if not entry then return nil end
+  handled_bytes = handled_bytes + #entry[2][#entry[2]]
+  return load_command(entry[2][2])
 end
 
 local function row_of(ref, place)
@@ -42,8 +45,14 @@ local function row_of(ref, place)
   handled_bytes = handled_bytes + call('STRLEN', P .. 'l:' .. ref)
   local l = load_loop(ref)
   if not (l and l.state == state and wanted[l.protocol]) then return nil end
-  local command, action = view_command(head_of(l)), l.turn and l.turn.action
-  return { place, { loop = view_loop(l), command = command, action = action, since = since, once = l.once } }
+  local c = l.current and load_command(l.current) or input_from(l, '-')
+  local row = { loop = view_loop(l), command = view_command(c), since = since, once = l.once, oldest = c.admitted }
+  if l.turn then
+    local behind = state ~= 'waiting' and l.backlog > 1 and input_from(l, c.entry and '(' .. c.entry or '-')
+    row.action, row.command.detail.started = l.turn.action, l.turn.began_at
+    row.oldest = behind and behind.admitted or nil
+  end
+  return { place, row }
 end
 
 return commit(function()

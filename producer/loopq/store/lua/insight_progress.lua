@@ -1,7 +1,7 @@
 -- Read a command's step records, and for an unfinished one, where it stands and what it waits behind.
 --
 -- Request: {ref, from}: `from` is the first step wanted, counted from 0.
--- Answer: {steps, recorded, workers?, turn?: {step, action, began, worker?}, behind?: a view}
+-- Answer: {steps, recorded, workers?, turn?: {action, began, worker?}, behind?: a view}
 --include views
 --include workers
 
@@ -20,7 +20,7 @@ return commit(function()
     answer.behind = view_command(load_command(l.current))
   elseif l.turn then
     local worker = l.turn.worker and load_worker(l.turn.worker)
-    answer.turn = { step = l.turn.step, action = l.turn.action, began = l.turn.began_at, worker = worker and worker.about }
+    answer.turn = { action = l.turn.action, began = l.turn.began_at, worker = worker and worker.about or nil }
   end
   return answer
 end)

@@ -71,7 +71,7 @@ function protocolNotices({ status, oldest, now }) {
       symbol: "clock",
       title: `${protocol} is behind`,
       text: waits + cause,
-      buttons: queue,
+      buttons: full ? queue : link("View running", "commands", { status: "running", protocol }),
     });
   });
 }
@@ -137,9 +137,10 @@ export function attention(overview) {
     status.gates && gateNotice(overview),
   ].filter(Boolean);
   if (notices.length) return card("Needs attention", { class: "attention" }, notices);
-  const text = status.workers.length
-    ? "No gate is open, nothing is held or lost, and all queued work has a worker."
-    : "No work is waiting, and no worker is running.";
+  const lost = overview.seeking_lost ? " Older failures are still being searched for lost commands." : "";
+  const idle = "No work is waiting, and no worker is running.";
+  const text =
+    (status.workers.length ? "No gate is open, nothing is held, and all queued work has a worker." : idle) + lost;
   return h(
     "section.card",
     { "data-key": "calm" },

@@ -83,7 +83,8 @@ function standing({ outcome, behind, workers, gate }, status) {
 
 function stepView(step, index, given, said) {
   const part = (label, content) => [h("p.label", label), content];
-  const text = (label, value) => value && part(label, h("pre.long", { tabindex: 0 }, value));
+  const tail = (value) => h("pre.long", { tabindex: 0 }, value);
+  const text = (label, value) => value && part(label, tail(value));
   const notes = [
     step.exit_code != null && `exit ${step.exit_code}`,
     step.signal != null && `signal ${step.signal}`,
@@ -103,7 +104,9 @@ function stepView(step, index, given, said) {
     given && part("Arguments", jsonBlock(given, "Arguments")),
     step.report && part("Report", jsonBlock(step.report, "Report")),
     text("End of stdout", step.stdout),
-    text("End of stderr", step.stderr),
+    step.status === "performed" && step.stderr
+      ? h("details", h("summary.label", "End of stderr"), tail(step.stderr))
+      : text("End of stderr", step.stderr),
     step.undeclared_evidence?.length > 0 &&
       h(
         "p.note",

@@ -75,7 +75,7 @@ function protocols({ status, oldest, now }) {
     );
   const note = h(
     "p.body.note",
-    "* Sampled at the front of each queue. Inputs behind a gate or a running turn are not in it.",
+    "* From a sample: the front of each queue, and what is next behind running turns. Not what waits behind a gate.",
   );
   return card(
     "Protocols",
