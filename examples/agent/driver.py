@@ -107,6 +107,8 @@ def deltas(settings: Json, body: Json) -> Iterator[Json]:
     except HTTPError as error:
         raise refusal(f"answered {error.code}: {error.read(65536).decode(errors='replace')}") from None
     except (OSError, HTTPException, ValueError) as error:
+        if isinstance(getattr(error, "reason", None), ConnectionRefusedError):
+            raise refusal("is not listening: start the model's server, or change url in model.toml") from None
         raise refusal(f"failed: {error}") from None
     if not finished:
         raise refusal("did not finish its reply")

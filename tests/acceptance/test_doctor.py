@@ -119,6 +119,12 @@ def test_every_node_that_holds_a_partition_is_examined(site):
         evictions = {each["server"]: each["level"] for each in doctor(site, code=4) if each["check"] == "eviction"}
         assert evictions == dict(zip(names, ["ok", "ok", "fail"], strict=True))
 
+        for node in cluster.nodes:
+            node.client.config_set("cluster-require-full-coverage", "no")
+        cluster.nodes[2].kill()
+        report = doctor(site, code=4)
+        assert report.levels("version") == ["ok", "ok"] and names[2] in report.text("store")
+
 
 def test_unserved_and_held_work_are_failures(own_site, server):
     own_site.producer.submit(PROTOCOL, "cat")

@@ -216,3 +216,6 @@ def test_the_agent_streams_and_outlives_a_bad_model_and_its_key_stays_secret(sit
     assert [each["reason"] for each in results] == ["invalid_arguments", "unknown_action", "exit", "invalid_arguments"]
     assert "Permission denied" in results[2]["message"]
     assert KEY not in repr([model.requests, list(loop.logs()), loop.transcript(), worker.text()])
+
+    model.shutdown(), model.server_close()
+    assert loop.say("anyone?").wait(30).message.endswith("change url in model.toml")
