@@ -22,7 +22,8 @@ if TYPE_CHECKING:
     )
     from loopq.handles import Loop, Session
     from loopq.producer import AsyncProducer, Producer
-    from loopq.records import Event, Gate, Grant, LogLine, LoopInfo, Message, Outcome, Status, Step
+    from loopq.records import Event, Gate, Grant, LogLine, LoopInfo, Message, Outcome, Schedule, Status, Step
+    from loopq.scheduling import ScheduledReceipt
     from loopq.sending import Receipt
 
 __version__ = "0.1.0"
@@ -50,6 +51,8 @@ __all__ = [
     "Producer",
     "Receipt",
     "Refuse",
+    "Schedule",
+    "ScheduledReceipt",
     "Session",
     "Status",
     "Step",
@@ -66,7 +69,7 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> Any:
         # Names load on first use, cheapest module first, so that an action's process never imports redis.
         if name in __all__:
-            for module in ("errors", "actions", "records", "producer"):
+            for module in ("errors", "actions", "records", "producer", "scheduling"):
                 if hasattr(found := import_module(f"loopq.{module}"), name):
                     return globals().setdefault(name, getattr(found, name))
         raise AttributeError(f"module 'loopq' has no attribute {name!r}")

@@ -1,6 +1,7 @@
 """Handles on one loop or one session. Making one sends nothing."""
 
 from collections.abc import Iterable
+from datetime import datetime
 from typing import Any
 from uuid import UUID, uuid4
 
@@ -20,7 +21,8 @@ from loopq.requests import (
     say_request,
     tool_use,
 )
-from loopq.sending import Receipt, Sender
+from loopq.scheduling import Delay, TimedSender, schedulable
+from loopq.sending import Receipt
 from loopq.store import feed, queries, upkeep
 from loopq.store.flow import Flow
 
@@ -32,8 +34,8 @@ def action_request(route: Route, action: str, arguments: Any, key: Key | None) -
 class _Scope(Bound[R]):
     """What can be done to a loop and to a session alike."""
 
-    def __init__(self, sender: Sender[R], route: Route) -> None:
-        self._sender: Sender[R] = sender
+    def __init__(self, sender: TimedSender[R], route: Route) -> None:
+        self._sender: TimedSender[R] = sender
         self._runner, self._store, self._route = sender.runner, sender.store, route
 
     def _session_id(self) -> Flow[UUID]:
@@ -99,20 +101,43 @@ class Loop(_Scope[R]):
         """What `submit` would send, for `send_many`. A bad request is given as its error, not raised."""
         return captured(action_request, self._route, action, arguments, key)
 
-    @operation
-    def submit(self, action: str, arguments: Any = None, *, key: Key | None = None) -> Flow[Receipt[R]]:
+    @schedulable
+    def submit(
+        self,
+        action: str,
+        arguments: Any = None,
+        *,
+        key: Key | None = None,
+        at: datetime | None = None,
+        delay: Delay | None = None,
+    ) -> Flow[Receipt[R]]:
         """Queue one action. It sees the evidence that the loop has gathered under its latest intent."""
-        return self._sender.send(action_request(self._route, action, arguments, key))
+        return self._sender.send_at(action_request(self._route, action, arguments, key), at, delay)
 
-    @operation
-    def run(self, steps: Iterable[tuple[str, Any]], *, intent: str = "", key: Key | None = None) -> Flow[Receipt[R]]:
+    @schedulable
+    def run(
+        self,
+        steps: Iterable[tuple[str, Any]],
+        *,
+        intent: str = "",
+        key: Key | None = None,
+        at: datetime | None = None,
+        delay: Delay | None = None,
+    ) -> Flow[Receipt[R]]:
         """Queue several actions as one command, with a new intent: no earlier evidence counts for them."""
-        return self._sender.send(input_request(self._route, run_blocks(steps, intent), key))
+        return self._sender.send_at(input_request(self._route, run_blocks(steps, intent), key), at, delay)
 
-    @operation
-    def say(self, content: str | list[Block], *, key: Key | None = None) -> Flow[Receipt[R]]:
+    @schedulable
+    def say(
+        self,
+        content: str | list[Block],
+        *,
+        key: Key | None = None,
+        at: datetime | None = None,
+        delay: Delay | None = None,
+    ) -> Flow[Receipt[R]]:
         """Add a user's message to the transcript, and start a turn of the loop's driver."""
-        return self._sender.send(say_request(self._route, content, key))
+        return self._sender.send_at(say_request(self._route, content, key), at, delay)
 
     @operation
     def compact(self) -> Flow[Receipt[R]]:

@@ -1,6 +1,7 @@
 """The library's entry points. `Producer` blocks, `AsyncProducer` is awaited, and they share every method."""
 
 from collections.abc import Collection, Iterable
+from datetime import datetime
 from functools import lru_cache
 from typing import Any, Self
 from uuid import UUID, uuid4
@@ -22,9 +23,10 @@ from loopq.errors import InvalidRequestError, LoopqError
 from loopq.handles import Loop, Session, action_request, loop_route
 from loopq.ids import Key, Name
 from loopq.operations import Bound, R, listing, operation
-from loopq.records import Event, Gate, Grant, LogLine, LoopInfo, Migration, Outcome, Status
+from loopq.records import Event, Gate, Grant, LogLine, LoopInfo, Migration, Outcome, Schedule, Status
 from loopq.requests import Request, Route, captured, make_route, routed_request
-from loopq.sending import Receipt, Sender, who
+from loopq.scheduling import Delay, TimedSender, rq_listing, rq_operation, schedulable
+from loopq.sending import Receipt, who
 from loopq.store import endpoint, feed, queries, upkeep
 from loopq.store.admission import DEFAULT_MAX_BACKLOG
 from loopq.store.async_runner import AsyncRunner
@@ -47,6 +49,7 @@ class BaseProducer(Bound[R]):
 
     `url` defaults to LOOPQ_URL, else the embedded server; `namespace` to LOOPQ_NAMESPACE, else `default`. An input
     to a loop that has `max_backlog` unfinished is refused. Transport failures are retried for `retry_for` seconds.
+    Schedules are kept at `rq_url`, which defaults to LOOPQ_RQ_URL, else the store.
     """
 
     _runner_type: type[R]
@@ -58,12 +61,13 @@ class BaseProducer(Bound[R]):
         namespace: str | None = None,
         max_backlog: int = DEFAULT_MAX_BACKLOG,
         retry_for: float = DEFAULT_RETRY_FOR,
+        rq_url: str | None = None,
     ) -> None:
         if not isinstance(max_backlog, int) or not 1 <= max_backlog < 2**53:
             raise InvalidRequestError("max_backlog is a whole number, at least 1")
         self._store = Store(endpoint.resolve(url), namespace, retry_for)
         self._runner = self._runner_type(self._store)
-        self._sender: Sender[R] = Sender(self._runner, max_backlog)
+        self._sender: TimedSender[R] = TimedSender(self._runner, max_backlog, rq_url)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self._store.endpoint.label}, namespace={self._store.namespace!r})"
@@ -92,12 +96,24 @@ class BaseProducer(Bound[R]):
         """What `submit` would send, for `send_many`. A bad request is given as its error, not raised."""
         return captured(_one_off_request, protocol, action, arguments, key)
 
-    @operation
-    def submit(self, protocol: str, action: str, arguments: Any = None, *, key: Key | None = None) -> Flow[Receipt[R]]:
-        """Queue one action, in no particular order. The same call with the same `key` is a duplicate."""
-        return self._sender.send(_one_off_request(protocol, action, arguments, key))
+    @schedulable
+    def submit(
+        self,
+        protocol: str,
+        action: str,
+        arguments: Any = None,
+        *,
+        key: Key | None = None,
+        at: datetime | None = None,
+        delay: Delay | None = None,
+    ) -> Flow[Receipt[R]]:
+        """Queue one action, in no particular order. The same call with the same `key` is a duplicate.
 
-    @operation
+        With `at` or `delay`, `loopq scheduler` queues it then, and the receipt is a ScheduledReceipt.
+        """
+        return self._sender.send_at(_one_off_request(protocol, action, arguments, key), at, delay)
+
+    @schedulable
     def send(
         self,
         command: Command | Request | LoopqError | bytes | str,
@@ -106,14 +122,16 @@ class BaseProducer(Bound[R]):
         loop: Name | None = None,
         protocol: str | None = None,
         by: str | None = None,
+        at: datetime | None = None,
+        delay: Delay | None = None,
     ) -> Flow[Receipt[R]]:
         """Send a request, or any wire command with a route. A control command is recorded under the name `by`."""
         if isinstance(command, Request | LoopqError):
             if (session, loop, protocol) != (None, None, None):
                 raise InvalidRequestError("a request already has its route")
-            return self._sender.send(command)
+            return self._sender.send_at(command, at, delay)
         command = unmarshal_command(command) if isinstance(command, bytes | str) else command
-        return self._sender.send(routed_request(command, make_route(session, loop, protocol), who(by)))
+        return self._sender.send_at(routed_request(command, make_route(session, loop, protocol), who(by)), at, delay)
 
     @operation
     def send_many(self, requests: Iterable[Request | LoopqError]) -> Flow[list[Receipt[R] | LoopqError]]:
@@ -135,6 +153,18 @@ class BaseProducer(Bound[R]):
             yield from map(Emit, chunk)
 
         return self._sender.send_chunks(requests, take)
+
+    # Schedules
+
+    @rq_listing(Schedule)
+    def schedules(self) -> Flow[None]:
+        """The running schedulers' cron entries, the schedules that failed, and the delayed commands, soonest first."""
+        return self._sender.schedules()
+
+    @rq_operation
+    def unschedule(self, target: Receipt[Any] | Name) -> Flow[None]:
+        """Cancel a delayed command, by receipt or id; or skip the next tick of the cron entry of this name."""
+        return self._sender.unschedule(target)
 
     # Reading
 
@@ -296,7 +326,8 @@ class Producer(BaseProducer[SyncRunner]):
     _runner_type = SyncRunner
 
     def close(self) -> None:
-        self._runner.close()
+        for runner in self._sender.runners:
+            runner.close()
 
     def __enter__(self) -> Self:
         return self
@@ -311,7 +342,8 @@ class AsyncProducer(BaseProducer[AsyncRunner]):
     _runner_type = AsyncRunner
 
     async def close(self) -> None:
-        await self._runner.close()
+        for runner in self._sender.runners:
+            await runner.close()
 
     async def __aenter__(self) -> Self:
         return self

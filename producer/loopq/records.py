@@ -185,6 +185,24 @@ class LogLine(Struct, kw_only=True):
     session_id: UUID
 
 
+class Schedule(Struct, kw_only=True):
+    """A delayed command, whose `id` is the command's, or a cron entry, whose `id` is its name.
+
+    A delayed command's `state` is `scheduled`, `due` or `failed`; a cron entry's is `recurring` or `skipping`.
+    """
+
+    id: str
+    state: str
+    due_at: datetime
+    protocol: str | None
+    action: str | None
+    loop: str | None
+    session: str | None
+    cron: str | None = None
+    timezone: str | None = None
+    error: str | None = None
+
+
 class Migration(Struct):
     """How many loops were `moved`, and how many are `pending` until their turn ends."""
 

@@ -40,6 +40,14 @@ MessagePack, laid out in lua/lib/.
     bell:WORKER       list    wakes it
     serving:PROTOCOL  zset    the protocol's workers, by when their leases end
     idle:PROTOCOL     set     those that found its queue empty
+    duty:DUTY         string  the worker that reads the intake, or does one `[forward.NAME]`
+    forwarded         hash    each `[forward.NAME]` to the last event that it has dealt with
+
+Partition 0 also has these. The keys on RQ's server are listed in rq.py.
+
+    intake            stream  commands from any Redis client, until they are admitted
+    intake:readers    hash    workers, to the command types that they allow there
+    dead-letters      stream  the entries that were refused
 """
 
 import re

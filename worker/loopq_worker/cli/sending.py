@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Iterable, Iterator
+from datetime import datetime
 from itertools import chain
 from typing import IO, Any
 
@@ -12,9 +13,10 @@ import msgspec
 from loopq.commands import MAX_COMMAND_BYTES, parse_json, unmarshal_command
 from loopq.jobs import JobStep, to_job
 from loopq.requests import Request, make_route, routed_request
+from loopq.scheduling import ScheduledReceipt
 from loopq.sending import Receipt, who
-from loopq_worker.cli.outcomes import note_unserved, show_outcome, show_receipt
-from loopq_worker.cli.shell import Shell, by_option, loop_option, session_option, verb, wait_options
+from loopq_worker.cli.outcomes import note_unserved, receipt_fields, show_outcome, show_receipt
+from loopq_worker.cli.shell import Shell, by_option, duration_option, loop_option, session_option, verb, wait_options
 
 
 def read_arguments(text: str | None) -> Any:
@@ -25,11 +27,30 @@ def read_arguments(text: str | None) -> Any:
     return None if text is None else parse_json(os.fsencode(text))
 
 
+def _time(text: str) -> datetime:
+    try:
+        if (moment := datetime.fromisoformat(text.strip().upper())).tzinfo:
+            return moment
+    except ValueError:
+        pass
+    raise ValueError(f"{text[:100]!r} is not a time with its zone: write 2030-01-31T09:00Z or 2030-01-31T09:00+01:00")
+
+
+def _show_scheduled(shell: Shell, receipt: ScheduledReceipt[Any]) -> None:
+    word = "duplicate" if receipt.duplicate else "scheduled"
+    line = f"{word}  {receipt.command_id}  due {receipt.due_at:%Y-%m-%dT%H:%M:%SZ}"
+    shell.show(receipt_fields(receipt) | {"sequence": None, "due_at": receipt.due_at}, line)
+
+
 def finish(shell: Shell, receipt: Receipt[Any], wait: bool, timeout: float | None) -> None:
-    if not receipt.served:
+    if not receipt.served and isinstance(receipt, ScheduledReceipt):
+        shell.note("no scheduler is running, so this waits for one: start `loopq scheduler`")
+    elif not receipt.served:
         note_unserved(shell, receipt.protocol)
     if not wait and timeout is None:
-        return show_receipt(shell, receipt)
+        return (
+            _show_scheduled(shell, receipt) if isinstance(receipt, ScheduledReceipt) else show_receipt(shell, receipt)
+        )
     if receipt.duplicate:
         shell.note("a duplicate: this is the outcome of the command that was admitted before")
     shell.producer.retry_for = timeout or float("inf")
@@ -46,12 +67,16 @@ def finish(shell: Shell, receipt: Receipt[Any], wait: bool, timeout: float | Non
 @click.option("--then", nargs=2, multiple=True, metavar="ACTION JSON", help="A further step. May repeat.")
 @click.option("--intent", metavar="TEXT", help="State a new intent: the loop's earlier evidence no longer counts.")
 @click.option("--file", type=click.File("rb"), metavar="JOBS.jsonl", help="Submit one job for each line.")
+@click.option("--at", type=_time, metavar="TIME", help="Queue it at this time, such as 2030-01-31T09:00Z.")
+@duration_option("--in", "delay", help="Queue it after this long, such as 90 or 2h. Both need `loopq scheduler`.")
 @wait_options
 def submit(
     shell: Shell,
     arguments: str | None,
     then: tuple[tuple[str, str], ...],
     file: IO[bytes] | None,
+    at: datetime | None,
+    delay: float | None,
     wait: bool,
     timeout: float | None,
     **fields: str | None,
@@ -62,6 +87,8 @@ def submit(
     from the command line. Nothing is sent unless every line is valid.
     """
     job = to_job(fields)
+    if (file is not None) + (at is not None) + (delay is not None) > 1:
+        raise click.UsageError("give only one of --at, --in and --file")
     if file:
         if arguments is not None or then or job.key is not None:
             raise click.UsageError("with --file, arguments, steps and keys go in the file's lines")
@@ -83,7 +110,7 @@ def submit(
     if then:
         steps = [JobStep(job.action, job.arguments), *(JobStep(name, read_arguments(text)) for name, text in then)]
         job = msgspec.structs.replace(job, action=None, arguments=None, steps=steps)
-    return finish(shell, shell.producer.send(job.request()), wait, timeout)
+    return finish(shell, shell.producer.send(job.request(), at=at, delay=delay), wait, timeout)
 
 
 def _commands(lines: Iterator[tuple[int, bytes]]) -> Iterable[tuple[int, bytes]]:

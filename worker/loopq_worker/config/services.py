@@ -11,6 +11,7 @@ from typing import Literal
 
 from loopq_worker.config.arguments import ArgumentSchema
 from loopq_worker.config.bindings import Bindings, read_bindings
+from loopq_worker.config.bridges import INTAKE_TYPES, Forward, merge_named
 from loopq_worker.config.catalog import Catalog
 from loopq_worker.config.documents import Document
 from loopq_worker.config.nodes import Node, suggest
@@ -70,6 +71,8 @@ class Config:
     services: list[Service]
     store: StoreSettings
     warnings: list[str]
+    intake_allows: frozenset[str] = frozenset()
+    forwards: Sequence[Forward] = ()
 
 
 def load(
@@ -82,7 +85,7 @@ def load(
 ) -> Config:
     """Raises ConfigError for the first defect; when there is none, NoLocalExecutor for the first unbound action."""
     folders = _read_folders(bindings_files, [Path(os.path.realpath(path)) for path in protocol_dirs])
-    warnings = [warning for folder in folders for warning in folder.check_settings()]
+    warnings = [warning for folder in folders for warning in (*folder.check_settings(), *folder.check_bridges())]
     store = merge_store([folder.settings for folder in folders])
 
     served = [(folder, bindings) for folder in folders for bindings in folder.served.values()]
@@ -97,7 +100,13 @@ def load(
         service = _service(bindings, folder.settings, unconfined, grant, deny)
         services.append(service)
         warnings += [*bindings.document.warnings, *_missing_files(service)]
-    return Config(services=services, store=store, warnings=warnings)
+    return Config(
+        services=services,
+        store=store,
+        warnings=warnings,
+        intake_allows=frozenset(INTAKE_TYPES).intersection(*(folder.settings.intake for folder in folders)),
+        forwards=merge_named(forward for folder in folders for forward in folder.settings.forward),
+    )
 
 
 class _Folder:
@@ -138,6 +147,21 @@ class _Folder:
                 if item.value not in required:
                     problem = f"no protocol requires {quote(item.value)}{suggest(item.value, sorted(required))}"
                     yield self._excuse(item, re.escape(item.value), problem)
+
+    def check_bridges(self) -> Iterator[str]:
+        """Warns of names in `[forward]` and `[cron]` that match nothing here. Another pool may serve them."""
+        named = [(forward.node, forward.protocols, forward.actions) for forward in self.settings.forward]
+        for cron in self.settings.cron:
+            used = [cron.job.action] if cron.job.action else [step.action for step in cron.job.steps or ()]
+            named.append((cron.node, frozenset([str(cron.job.protocol)]), frozenset(used)))
+        for node, protocols, actions in named:
+            known = {document.protocol.name: document.protocol for document in self.catalog.usable()}
+            for name in sorted(protocols - known.keys()):
+                yield node.say(f"no document here declares {quote(name)}{suggest(name, known)}")
+            if protocols <= known.keys():
+                declared = {action for name in protocols or known for action in known[name].actions}
+                for name in sorted(actions - declared):
+                    yield node.say(f"no document here has the action {quote(name)}{suggest(name, declared)}")
 
     def _excuse(self, node: Node, pattern: str, problem: str) -> str:
         failed = self.catalog.failed_document_with(pattern)

@@ -4,34 +4,19 @@ To add a key, add a field to the class of its table and a reader to the table of
 """
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
-from loopq.errors import InvalidRequestError
-from loopq.ids import check_protocol
+from loopq_worker.config.bridges import Cron, Forward, read_crons, read_forwards, read_intake
 from loopq_worker.config.nodes import Node, Source
-from loopq_worker.durations import DURATION, DURATION_FORMS, UNIT_SECONDS, parse_duration
+from loopq_worker.config.readers import DAY, Readers, read_duration, read_protocol, read_table
 from loopq_worker.governor.wording import duration, quote
 
 FILE_NAME = "loopq.toml"
-DAY = UNIT_SECONDS["d"]
 DEFAULT_KEEP_IDS = 7 * DAY
-
-_Readers: TypeAlias = Mapping[str, Callable[[Node], Any]]
-
-
-def _duration(node: Node, low: float, high: float) -> float:
-    seconds = node.value
-    if isinstance(seconds, str) and DURATION.fullmatch(seconds.strip()):
-        seconds = parse_duration(seconds)
-    if type(seconds) not in (int, float):
-        node.expected(DURATION_FORMS)
-    if not low <= seconds <= high:
-        node.expected(f"from {duration(low)} to {duration(high)}")
-    return float(seconds)
 
 
 def _names(node: Node) -> dict[str, Node]:
@@ -58,10 +43,6 @@ def _network(node: Node) -> bool | tuple[int, ...]:
     return tuple(dict.fromkeys(item.integer_in(1, 65_535) for item in node.items())) or False
 
 
-def _table(node: Node, readers: _Readers) -> dict[str, Any]:
-    return {key: readers[key](member) for key, member in node.members(optional=readers).items()}
-
-
 @dataclass(frozen=True, kw_only=True)
 class ActionSettings:
     timeout: float
@@ -78,11 +59,11 @@ class ActionSettings:
     idle_timeout: float = 300.0
 
 
-_ACTION: _Readers = {
+_ACTION: Readers = {
     "read": _paths,
     "write": _paths,
     "network": _network,
-    "timeout_seconds": partial(_duration, low=0.1, high=DAY),
+    "timeout_seconds": partial(read_duration, low=0.1, high=DAY),
     "max_concurrent": partial(Node.integer_in, low=1, high=100_000),
     "memory_mb": partial(Node.integer_in, low=1, high=16 * 1024 * 1024),
     "context": Node.boolean,
@@ -90,7 +71,7 @@ _ACTION: _Readers = {
     "resident": Node.boolean,
     "max_in_flight": partial(Node.integer_in, low=1, high=100_000),
     "max_requests": partial(Node.integer_in, low=1, high=1_000_000_000),
-    "idle_timeout": partial(_duration, low=0.1, high=365 * DAY),
+    "idle_timeout": partial(read_duration, low=0.1, high=365 * DAY),
 }
 
 
@@ -101,7 +82,7 @@ def _actions(node: Node) -> dict[str, dict[str, Any]]:
         for key, member in table.entries().items():
             if key not in _ACTION and isinstance(member.value, dict):
                 member.fail(f"unknown key; an action's name needs quotes if it has a dot: {quote(f'{name}.{key}')}")
-        actions[name] = _table(table, _ACTION)
+        actions[name] = read_table(table, _ACTION)
         for key in ("max_in_flight", "max_requests", "idle_timeout"):
             if key in actions[name] and not actions[name].get("resident"):
                 table.child(key).fail("has no effect without resident = true")
@@ -119,7 +100,7 @@ class Authority:
     gate_timeout: float | None = None
 
 
-_AUTHORITY: _Readers = {"grant": _names, "deny": _names, "gate_timeout": partial(_duration, low=0.1, high=365 * DAY)}
+_AUTHORITY: Readers = {"grant": _names, "deny": _names, "gate_timeout": partial(read_duration, low=0.1, high=365 * DAY)}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -135,19 +116,12 @@ class HostSettings:
     max_children: int = 16
 
 
-def _protocol_name(node: Node) -> str:
-    try:
-        return check_protocol(node.text())
-    except InvalidRequestError:
-        node.expected('a protocol\'s name, such as "research@1"')
-
-
-HOST_KEYS: _Readers = {
+HOST_KEYS: Readers = {
     "driver": Node.text,
     "max_steps": partial(Node.integer_in, low=1, high=10_000),
     "max_transcript_bytes": partial(Node.integer_in, low=4096, high=8 << 20),
     "input_denies_gate": Node.boolean,
-    "delegates": lambda node: tuple(map(_protocol_name, node.items())),
+    "delegates": lambda node: tuple(map(read_protocol, node.items())),
     "max_depth": partial(Node.integer_in, low=1, high=16),
     "max_children": partial(Node.integer_in, low=1, high=1000),
 }
@@ -158,7 +132,7 @@ class ProtocolSettings(Authority, HostSettings):
     actions: dict[str, dict[str, Any]] = field(default_factory=dict)
 
 
-_PROTOCOL: _Readers = {**_AUTHORITY, **HOST_KEYS, "actions": _actions}
+_PROTOCOL: Readers = {**_AUTHORITY, **HOST_KEYS, "actions": _actions}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -170,9 +144,9 @@ class StoreSettings:
     max_events: int | None = None
 
 
-_STORE: _Readers = {
-    "keep_ids": partial(_duration, low=1, high=3650 * DAY),
-    "keep_results": partial(_duration, low=1, high=3650 * DAY),
+_STORE: Readers = {
+    "keep_ids": partial(read_duration, low=1, high=3650 * DAY),
+    "keep_results": partial(read_duration, low=1, high=3650 * DAY),
     "max_events": partial(Node.integer_in, low=1, high=1_000_000_000),
 }
 
@@ -183,12 +157,20 @@ class Settings(Authority):
     exists: bool
     protocols: dict[str, ProtocolSettings] = field(default_factory=dict)
     store: dict[str, Any] = field(default_factory=dict)
+    intake: frozenset[str] = frozenset()
+    forward: Sequence[Forward] = ()
+    cron: Sequence[Cron] = ()
 
 
-_TOP: _Readers = {
+_TOP: Readers = {
     **_AUTHORITY,
-    "protocols": lambda node: {name: ProtocolSettings(**_table(t, _PROTOCOL)) for name, t in node.entries().items()},
-    "store": partial(_table, readers=_STORE),
+    "protocols": lambda node: {
+        name: ProtocolSettings(**read_table(t, _PROTOCOL)) for name, t in node.entries().items()
+    },
+    "store": partial(read_table, readers=_STORE),
+    "intake": read_intake,
+    "forward": read_forwards,
+    "cron": read_crons,
 }
 
 
@@ -196,7 +178,7 @@ def read_settings(folder: Path) -> Settings:
     path = folder / FILE_NAME
     exists = os.path.lexists(path)  # A dangling link is an error: the file that it stood for may hold denials.
     root = (Source.read(path, "toml") if exists else Source(path, "toml", "")).parse()
-    return Settings(root=root, exists=exists, **_table(root, _TOP))
+    return Settings(root=root, exists=exists, **read_table(root, _TOP))
 
 
 def merge_store(folders: Sequence[Settings]) -> StoreSettings:

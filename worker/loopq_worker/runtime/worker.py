@@ -4,6 +4,7 @@ import asyncio
 import os
 from contextlib import suppress
 from itertools import count
+from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -13,10 +14,14 @@ from loopq.store.client import Store
 from loopq.store.exchange import Join
 from loopq_worker.config import Config
 from loopq_worker.errors import ConfigError
+from loopq_worker.runtime import intake
 from loopq_worker.runtime.lease import GaveUp, Lease
 from loopq_worker.runtime.logs import log
 from loopq_worker.runtime.options import Options
 from loopq_worker.runtime.slots import Slots
+
+if TYPE_CHECKING:
+    from loopq_worker.rq.forwarding import Forwarding
 
 
 def _ms(seconds: float | None) -> int | None:
@@ -36,14 +41,21 @@ class Worker:
         self._leases: dict[int, Lease] = {}
         self._lease_numbers = count(1)
         self._unjoined = set(range(len(store.prefixes)))
+        self._term = min(options.lease, intake.LONGEST_TERM)
+        self._forwarding: Forwarding | None = None
+        if config.forwards:
+            from loopq_worker.rq import forwarding
+
+            self._forwarding = forwarding.Forwarding(self.runner, config.forwards, name, self._term)
 
     async def run(self) -> None:
         """Serve until drained. A failure in any part ends them all."""
         await self.slots.launcher.start()
         try:
             async with asyncio.TaskGroup() as group:
-                for partition in range(len(self.store.prefixes)):
-                    group.create_task(self._serve(partition))
+                duties = group.create_task(self._do_duties())
+                await asyncio.wait([group.create_task(self._serve(n)) for n in range(len(self.store.prefixes))])
+                duties.cancel()
         except* ConfigError as errors:
             raise errors.exceptions[0] from None
         finally:
@@ -91,6 +103,13 @@ class Worker:
             max_events=settings.max_events,
         )
 
+    async def _do_duties(self) -> None:
+        await self.joined.wait()
+        async with asyncio.TaskGroup() as group:
+            group.create_task(intake.serve(self.runner, self.name, self._term, self._config.intake_allows))
+            if self._forwarding:
+                group.create_task(self._forwarding.serve())
+
     async def _serve(self, partition: int) -> None:
         with suppress(GaveUp):
             while not self.draining:
@@ -101,6 +120,8 @@ class Worker:
                         f"the worker on {other.host} (pid {other.pid}) serves {conflict[0]} with a document or "
                         "driver that decides differently: stop it first, or make this a new revision"
                     )
+                if self._forwarding:
+                    await self._forwarding.mark_start(partition)
                 self._unjoined.discard(partition)
                 if not self._unjoined:
                     self.joined.set()

@@ -1,0 +1,192 @@
+"""The tables of `loopq.toml` that connect other services: `[intake]`, `[forward.NAME]` and `[cron.NAME]`."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, tzinfo
+from functools import partial
+from typing import Any, TypeVar
+
+from msgspec import structs
+
+from loopq.errors import LoopqError
+from loopq.jobs import Job, JobStep
+from loopq.requests import Request
+from loopq_worker.config.nodes import Node
+from loopq_worker.config.readers import DAY, Readers, read_duration, read_protocol, read_table
+from loopq_worker.governor.wording import quote
+
+INTAKE_TYPES = (
+    "ApproveToolCall",
+    "CancelDelegateRequest",
+    "CancelQueuedInput",
+    "DenyToolCall",
+    "Interrupt",
+    "ProcessNotification",
+    "ProvideUserInput",
+    "Shutdown",
+    "SubagentResult",
+)
+STATUSES = ("performed", "refused", "invalid_report", "rejected", "cancelled", "lost")
+
+_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+# Without croniter's "R" and "H", on whose times two schedulers would not agree.
+_RANDOM = re.compile(r"(?<![a-z])[rh](?![a-z])", re.IGNORECASE)
+
+
+def read_intake(node: Node) -> frozenset[str]:
+    """The command types that the intake takes besides inputs."""
+    allow = read_table(node, {"allow": Node.items}).get("allow", ())
+    return frozenset(item.one_of(INTAKE_TYPES, "a command type that needs allowing") for item in allow)
+
+
+def _matching(node: Node, pattern: str, what: str) -> str:
+    if not re.fullmatch(pattern, node.text()):
+        node.expected(what)
+    return node.text()
+
+
+def _some(node: Node, read: Callable[[Node], str]) -> frozenset[str]:
+    if not node.items():
+        node.fail("an empty list would match nothing; leave the key out to match everything")
+    return frozenset(map(read, node.items()))
+
+
+def _named(node: Node) -> Iterator[tuple[str, Node]]:
+    for name, table in node.entries().items():
+        if not isinstance(table.value, dict):
+            table.fail(f"each entry needs a table with a name of its own, such as [{node.steps[0]}.my-name]")
+        if not _NAME.fullmatch(name):
+            table.fail("a name is 1 to 64 letters, digits, '_' or '-'")
+        yield name, table
+
+
+@dataclass(frozen=True, kw_only=True)
+class Forward:
+    """Outcomes to hand to an RQ function. An empty filter matches everything."""
+
+    name: str
+    node: Node = field(compare=False, repr=False)
+    queue: str
+    function: str
+    statuses: frozenset[str] = frozenset(STATUSES)
+    protocols: frozenset[str] = frozenset()
+    actions: frozenset[str] = frozenset()
+    job_timeout: float = 180.0
+    retries: int = 0
+
+
+_FORWARD: Readers = {
+    "queue": partial(_matching, pattern=r"[\w.:@/-]{1,200}", what="an RQ queue's name"),
+    "function": partial(_matching, pattern=r"(?!\d)\w+(\.(?!\d)\w+)+", what='a dotted name, such as "shop.jobs.done"'),
+    "statuses": partial(_some, read=partial(Node.one_of, known=STATUSES, what="the status of an input's outcome")),
+    "protocols": partial(_some, read=read_protocol),
+    "actions": partial(_some, read=Node.text),
+    "job_timeout": partial(read_duration, low=1, high=7 * DAY),
+    "retries": partial(Node.integer_in, low=0, high=1000),
+}
+
+
+def read_forwards(node: Node) -> list[Forward]:
+    required = ("queue", "function")
+    return [Forward(name=name, node=table, **read_table(table, _FORWARD, required)) for name, table in _named(node)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cron:
+    """A recurring command. A tick is a time, in whole seconds since 1970."""
+
+    name: str
+    node: Node = field(compare=False, repr=False)
+    schedule: str
+    job: Job
+    timezone: tzinfo = UTC
+    catch_up: float = 3600.0
+
+    def tick(self, moment: float, *, before: bool = False) -> int:
+        """The first tick after this moment, or the last one before it."""
+        from croniter import croniter  # type: ignore[import-untyped]
+
+        ticks = croniter(self.schedule, datetime.fromtimestamp(moment, self.timezone))
+        every_hour = ticks.expanded[1] == ["*"]
+        while True:
+            tick = int(ticks.get_prev(float) if before else ticks.get_next(float))
+            # When clocks go back, a named hour comes twice.
+            if every_hour or not datetime.fromtimestamp(tick, self.timezone).fold:
+                return tick
+
+    def request(self, tick: int) -> Request:
+        return structs.replace(self.job, key=f"cron:{self.name}:{tick}").request()
+
+
+def _timezone(node: Node) -> tzinfo:
+    from zoneinfo import ZoneInfo
+
+    try:
+        return UTC if node.text() == "UTC" else ZoneInfo(node.text())
+    except (KeyError, ValueError, OSError):
+        node.expected('a time zone that this host knows, such as "Europe/Berlin"')
+
+
+def _json(node: Node) -> Any:
+    if isinstance(node.value, dict):
+        return {key: _json(member) for key, member in node.entries().items()}
+    if isinstance(node.value, list):
+        return [_json(item) for item in node.items()]
+    if not isinstance(node.value, str | int | float):
+        node.fail("JSON has no dates or times; put it in quotes")
+    return node.value
+
+
+def _steps(node: Node) -> list[JobStep]:
+    return [JobStep(**read_table(item, {"action": Node.text, "arguments": _json}, ["action"])) for item in node.items()]
+
+
+_JOB: Readers = {
+    "protocol": read_protocol,
+    "action": Node.text,
+    "arguments": _json,
+    "steps": _steps,
+    "intent": Node.text,
+    "loop": Node.text,
+    "session": Node.text,
+}
+_CRON: Readers = {
+    **_JOB,
+    "schedule": lambda node: " ".join(node.text().split()),
+    "timezone": _timezone,
+    "catch_up": partial(read_duration, low=10, high=30 * DAY),
+}
+
+
+def _cron(name: str, node: Node) -> Cron:
+    keys = read_table(node, _CRON, ("schedule", "protocol"))
+    job = Job(**{key: keys.pop(key) for key in _JOB if key in keys})
+    cron = Cron(name=name, node=node, job=job, **keys)
+    try:
+        cron.request(0)
+    except LoopqError as error:
+        node.fail(str(error))
+    try:
+        if len(cron.schedule) > 500 or cron.schedule.count(" ") > 5 or _RANDOM.search(cron.schedule):
+            raise ValueError
+        cron.tick(datetime.now(UTC).timestamp())
+    except (ValueError, TypeError, OverflowError):
+        node.child("schedule").expected('five cron fields that name a time to come, such as "30 2 * * mon-fri"')
+    return cron
+
+
+def read_crons(node: Node) -> list[Cron]:
+    return [_cron(name, table) for name, table in _named(node)]
+
+
+Named = TypeVar("Named", Forward, Cron)
+
+
+def merge_named(entries: Iterable[Named]) -> list[Named]:
+    """Joins several folders' entries. A name stands for one entry in the whole namespace."""
+    merged: dict[str, Named] = {}
+    for entry in entries:
+        if (first := merged.setdefault(entry.name, entry)) != entry:
+            entry.node.fail(f"{first.node.source.path} also has {quote(entry.name)}, with other settings; rename one")
+    return list(merged.values())

@@ -1,0 +1,37 @@
+"""Readers of the values that several tables of `loopq.toml` hold."""
+
+from collections.abc import Callable, Collection, Mapping
+from typing import Any, TypeAlias
+
+from loopq.errors import InvalidRequestError
+from loopq.ids import check_protocol
+from loopq_worker.config.nodes import Node
+from loopq_worker.durations import DURATION, DURATION_FORMS, UNIT_SECONDS, parse_duration
+from loopq_worker.governor.wording import duration
+
+DAY = UNIT_SECONDS["d"]
+
+Readers: TypeAlias = Mapping[str, Callable[[Node], Any]]
+
+
+def read_duration(node: Node, low: float, high: float) -> float:
+    seconds = node.value
+    if isinstance(seconds, str) and DURATION.fullmatch(seconds.strip()):
+        seconds = parse_duration(seconds)
+    if type(seconds) not in (int, float):
+        node.expected(DURATION_FORMS)
+    if not low <= seconds <= high:
+        node.expected(f"from {duration(low)} to {duration(high)}")
+    return float(seconds)
+
+
+def read_table(node: Node, readers: Readers, required: Collection[str] = ()) -> dict[str, Any]:
+    optional = [key for key in readers if key not in required]
+    return {key: readers[key](member) for key, member in node.members(required, optional).items()}
+
+
+def read_protocol(node: Node) -> str:
+    try:
+        return check_protocol(node.text())
+    except InvalidRequestError:
+        node.expected('a protocol\'s name, such as "research@1"')

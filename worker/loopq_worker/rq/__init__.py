@@ -1,0 +1,1 @@
+"""What hosts run for RQ: the scheduler, and the forwarding of outcomes."""

@@ -1,0 +1,115 @@
+"""Reading the intake stream: what an entry may say, and the duty of admitting entries in order."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Collection
+from typing import Any
+
+from loopq.commands import CommandLimitError, Compact, UserInput, parse_json, unmarshal_command
+from loopq.errors import InvalidRequestError, LoopqError, StoreError, TransportError
+from loopq.jobs import Job, to_job
+from loopq.requests import Request, captured, make_route, routed_request
+from loopq.store import intake
+from loopq.store.admission import Verdict
+from loopq.store.async_runner import AsyncRunner
+from loopq.store.client import Store
+from loopq.store.flow import Flow
+from loopq.store.intake import MAX_ENTRY_BYTES, MAX_FIELDS, Entry
+from loopq.store.intake_relay import Waiting, describe, relay
+from loopq_worker.runtime.logs import log
+
+LONGEST_TERM = 5.0
+FAILURE_PAUSE = 0.5
+LEAVE_SECONDS = 0.5
+
+_ROUTE = ("session", "loop", "protocol")
+_FIELDS = ("command", *Job.__struct_fields__)
+
+
+class IntakeForbiddenError(LoopqError):
+    """An intake entry holds a kind of command that the operator has not allowed there."""
+
+
+def _fields(entry: Entry) -> dict[str, str]:
+    if entry.size > MAX_ENTRY_BYTES:
+        raise CommandLimitError(f"the entry has {entry.size:,} bytes, over the limit of {MAX_ENTRY_BYTES:,}")
+    if not entry.words:
+        raise InvalidRequestError(f"the entry has more than {MAX_FIELDS} fields")
+    fields: dict[str, str] = {}
+    for word, value in zip(entry.words[::2], entry.words[1::2], strict=True):
+        name = word[:64].decode(errors="replace")
+        if name not in _FIELDS:
+            raise InvalidRequestError(f"{name!r} is not a field of an entry; those are {', '.join(_FIELDS)}")
+        if name in fields:
+            raise InvalidRequestError(f"the field {name!r} is repeated")
+        try:
+            fields[name] = value.decode()
+        except UnicodeDecodeError as error:
+            raise InvalidRequestError(f"the field {name!r} is not valid UTF-8 (byte {error.start})") from None
+    return fields
+
+
+def read_entry(entry: Entry, allowed: Collection[str]) -> Request:
+    """An entry is a wire command with its route, or the fields of a job."""
+    fields: dict[str, Any] = _fields(entry)
+    if "command" not in fields:
+        fields |= {name: parse_json(fields[name]) for name in ("arguments", "steps") if name in fields}
+        # Every reading of an entry must give the same command.
+        return to_job({"key": f"intake:{entry.id}"} | fields).request()
+    if extra := fields.keys() - {"command", *_ROUTE}:
+        raise InvalidRequestError(f"an entry with a command has only {', '.join(_ROUTE)} beside it, not {min(extra)}")
+    command = unmarshal_command(fields["command"].removeprefix("\ufeff"))
+    kind = needs = type(command).__name__
+    if hands_back := isinstance(command, UserInput) and command.background_hand_back:
+        kind, needs = "background_hand_back", "SubagentResult"  # which is what it would send to another loop
+    if (hands_back or not isinstance(command, UserInput | Compact)) and needs not in allowed:
+        raise IntakeForbiddenError(
+            f'the intake does not take {kind}: every worker\'s loopq.toml would need [intake] allow = ["{needs}"]'
+        )
+    return routed_request(command, make_route(*map(fields.get, _ROUTE)), "intake")
+
+
+async def keep_duty(
+    runner: AsyncRunner, partition: int, duty: str, holder: str, step: Callable[[], Awaitable[float]]
+) -> None:
+    """Repeat a step, which gives the seconds until the next, until cancelled. Failures of a store are waited out."""
+    failing = None
+    try:
+        while True:
+            try:
+                pause = await step()
+            except (StoreError, TransportError) as error:
+                if failing is not type(error):
+                    log.warning("duty_stalled", duty=duty, partition=partition, error=str(error))
+                failing, pause = type(error), FAILURE_PAUSE
+            else:
+                if failing:
+                    log.info("duty_resumed", duty=duty, partition=partition)
+                failing = None
+            await asyncio.sleep(pause)
+    finally:
+        leaving = asyncio.create_task(runner.run(intake.leave(runner.store, partition, duty, holder)))
+        await asyncio.wait([leaving], timeout=LEAVE_SECONDS)
+        leaving.cancel()
+
+
+def _step(store: Store, holder: str, term: float, allow: Collection[str]) -> Flow[float]:
+    def settle(results: list[tuple[Waiting, Verdict]]) -> Flow[None]:
+        refused = {item.id: verdict for item, verdict in results if isinstance(verdict, LoopqError)}
+        buried = yield from intake.settle(store, [item.id for item, _ in results if item.id not in refused], refused)
+        if buried:  # one record for a batch, so that a sender cannot flood the log
+            error, message = describe(refused[buried[0]])
+            log.warning("dead_letters", count=len(buried), first=buried[0], error=error, message=message)
+
+    taken = yield from intake.take(store, holder, term, allow)
+    if taken.entries:
+        items = [Waiting(e.id, captured(read_entry, e, taken.allowed), e.posted_ms) for e in taken.entries]
+        yield from relay(store, items, settle)
+    elif not taken.wait:
+        yield from intake.arrival(store, term / 2)
+    return taken.wait
+
+
+async def serve(runner: AsyncRunner, holder: str, term: float, allow: Collection[str]) -> None:
+    await keep_duty(
+        runner, intake.PARTITION, "intake", holder, lambda: runner.run(_step(runner.store, holder, term, allow))
+    )
