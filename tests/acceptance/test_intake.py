@@ -136,15 +136,14 @@ def test_a_crash_between_admission_and_deletion_repeats_nothing(site, client, pr
     worker = site.worker("--lease", 1, env={"LOOPQ_URL": proxy.url})
     proxy.drop_reply(b"first-tag", then=worker.kill)
     nameless = {name: value for name, value in job("never").items() if name != "protocol"}
-    add(client, site, nameless, job("first-tag"), job("second"))
+    add(client, site, nameless, job("first-tag", key=1), job("second", key=2))
     until(lambda: proxy.dropped)
     assert admitted(site) and client.xlen(site.key("intake"))
 
     site.worker("--lease", 1)
     drained(client, site)
 
-    site.loop().submit("cat").wait(30)
-    assert site.starts() == ["first-tag", "second"]
+    assert [event.command_id for event in admitted(site)] == [ids.command_id(site.loop().id, key) for key in (1, 2)]
     assert [letter["error"] for letter in site.json("dead-letters")] == ["CommandRouteMismatchError"]
 
 

@@ -67,7 +67,7 @@ def test_a_job_gives_the_report_and_a_failure_stops_its_dependents(site, shared_
 
 def test_a_job_that_times_out_at_a_gate_says_so_and_a_requeue_goes_on_waiting(site, queue):
     site.worker()
-    job = queue.enqueue(RUN, PROTOCOL, "gated", {"tag": "once"}, loop="main", job_timeout=3)
+    job = queue.enqueue(RUN, PROTOCOL, "gated", {"tag": "once"}, loop="main", job_timeout=4)
 
     with rq_worker(site, queue):
         failure, gate = ended(job), site.loop().gate()

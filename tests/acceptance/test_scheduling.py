@@ -1,4 +1,5 @@
 import asyncio
+import signal
 import socket
 import subprocess
 import sys
@@ -192,11 +193,12 @@ def test_a_scheduler_killed_after_an_admission_leaves_it_admitted_once(site, pro
 
 def test_after_an_old_snapshot_only_what_was_due_before_is_held(own_site, server):
     site = own_site
-    worker = site.worker()
+    worker, running = site.worker(), scheduler(site)
+    running.signal(signal.SIGSTOP)
     early = site.producer.submit(PROTOCOL, "act", {"tag": "early"}, delay=0)
     late = site.producer.submit(PROTOCOL, "act", {"tag": "late"}, delay=7)
     server.client.save()
-    scheduler(site)
+    running.signal(signal.SIGCONT)
     early.wait(30)
     worker.stop()
 
