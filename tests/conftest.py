@@ -1,8 +1,10 @@
+import os
 import uuid
 
 import pytest
 
 from tests.support.proxy import Proxy
+from tests.support.sandboxing import host_obstacle
 from tests.support.servers import Server
 from tests.support.site import Site
 
@@ -50,3 +52,10 @@ def server():
 def own_site(server, tmp_path):
     with Site(tmp_path / "site", server.url) as site:
         yield site
+
+
+@pytest.fixture(scope="session")
+def sandbox():
+    """Skips where this host cannot sandbox actions."""
+    if obstacle := host_obstacle("user-no-namespaces" if os.geteuid() else "root-no-namespaces"):
+        pytest.skip(obstacle)

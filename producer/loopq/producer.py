@@ -299,7 +299,7 @@ class BaseProducer(Bound[R]):
 
     @operation
     def purge_namespace(self) -> Flow[int]:
-        """Delete everything, remembered ids too. Refused while there is unfinished work or a worker."""
+        """Delete everything but schedules, remembered ids too. Refused while there is unfinished work or a worker."""
         return upkeep.purge_namespace(self._store)
 
     def _find(self, command_id: Name, session: Name | None) -> Flow[queries.View]:

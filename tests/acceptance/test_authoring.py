@@ -1,7 +1,6 @@
 """`init`, `try`, the `action` decorator, and the sandbox as a real worker applies it."""
 
 import json
-import os
 import shlex
 import subprocess
 import sys
@@ -10,7 +9,6 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import sandboxing
 from tests.support.site import LOOPQ, Worker
 
 ACTIONS = """\
@@ -71,15 +69,9 @@ DOCUMENT = "format: protocol/1\nprotocol: {id: own, revision: 1}\nartifacts: {in
 WITHOUT_LANDLOCK = [
     sys.executable,
     "-c",
-    "from tests.support.launching import _become; from loopq_worker.cli import main\n"
-    "_become({'forbid': ['landlock_create_ruleset']}); main()",
+    "from tests.support.launching import become; from loopq_worker.cli import main\n"
+    "become({'forbid': ['landlock_create_ruleset']}); main()",
 ]
-
-
-@pytest.fixture
-def sandbox():
-    if obstacle := sandboxing._obstacle("user-no-namespaces" if os.geteuid() else "root-no-namespaces"):
-        pytest.skip(obstacle)
 
 
 @pytest.fixture

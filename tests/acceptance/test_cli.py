@@ -80,6 +80,7 @@ def test_gates_and_controls(site):
     site.cli("revoke", "prod", "--loop", "main")
     turn = site.loop().submit("gated")
     site.gate(site.loop())
+    assert "loopq gates" in site.cli("result", turn.command_id, "--timeout", "0.1", code=1).stderr
     site.cli("deny", "--loop", "main")
     site.cli("cancel", site.blocker(site.loop()).command_id)
     assert [each["command_id"] for each in site.json("resubmit", "--status", "rejected", "--dry-run")] == [

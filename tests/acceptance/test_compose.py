@@ -14,7 +14,6 @@ import pytest
 import yaml
 
 from loopq import Producer
-from tests.support import sandboxing
 from tests.support.servers import free_port, program
 from tests.support.site import Worker
 from tests.support.waiting import descendants, until
@@ -27,15 +26,13 @@ BIN = Path(sys.executable).parent
 AS_IN_DOCKER = [
     sys.executable,
     "-c",
-    f"import os, sys; sys.path.append({str(ROOT)!r}); from tests.support.launching import _become\n"
-    "_become({'forbid': ['unshare', 'setns', 'mount']}); os.execvp(sys.argv[1], sys.argv[1:])",
+    f"import os, sys; sys.path.append({str(ROOT)!r}); from tests.support.launching import become\n"
+    "become({'forbid': ['unshare', 'setns', 'mount']}); os.execvp(sys.argv[1], sys.argv[1:])",
 ]
 
 
 @pytest.fixture
-def folder(tmp_path):
-    if obstacle := sandboxing._obstacle("user-no-namespaces" if os.geteuid() else "root-no-namespaces"):
-        pytest.skip(obstacle)
+def folder(tmp_path, sandbox):
     shutil.copytree(ROOT / "examples" / "deploy", tmp_path / "srv", ignore=shutil.ignore_patterns("out"))
     (tmp_path / "srv" / "out").mkdir()
     return tmp_path / "srv"

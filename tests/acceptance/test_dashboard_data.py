@@ -13,7 +13,7 @@ import redis
 from loopq import Producer
 from loopq.store import insights
 from loopq_worker.http.dashboard import STATIC
-from loopq_worker.http.dashboard.overview import LostInputs
+from loopq_worker.http.dashboard.overview import lost_inputs
 from tests.support.http import Served
 from tests.support.site import LOOPQ, PROTOCOL
 from tests.support.waiting import alive, descendants, until
@@ -123,11 +123,9 @@ def test_a_lost_input_is_found_behind_many_failures_until_it_is_resubmitted(site
     site.loop("closed").submit("cat").wait(30)
     site.loop("closed").shutdown().wait(30)
     producer.send_many(site.loop("closed").request("cat") for _ in range(2500))
-    refresh = LostInputs().refresh
-    assert read(producer, refresh, 1) == []
-    assert [each.command_id for each in read(producer, refresh, 1)] == [lost.command_id]
+    assert [each.command_id for each in read(producer, lost_inputs)] == [lost.command_id]
     producer.resubmit(lost.command_id)
-    assert read(producer, refresh, 1) == []
+    assert read(producer, lost_inputs) == []
 
 
 def test_a_timeline_and_a_long_output_page_backwards(site):

@@ -1,4 +1,3 @@
-import os
 import subprocess
 import sys
 from pathlib import Path
@@ -8,7 +7,6 @@ import pytest
 from loopq.store import endpoint
 from loopq.store.diagnosis import Server as Described
 from loopq_worker.cli.doctor import examine
-from tests.support import sandboxing
 from tests.support.servers import DURABLE, Cluster, Server, free_port
 from tests.support.site import BINDINGS, DOCUMENT, PROTOCOL, Site
 from tests.support.waiting import until
@@ -24,12 +22,6 @@ class Report(list):
 
 def doctor(site, *flags, code=0):
     return Report(site.json("doctor", *flags, code=code))
-
-
-@pytest.fixture
-def sandbox():
-    if obstacle := sandboxing._obstacle("user-no-namespaces" if os.geteuid() else "root-no-namespaces"):
-        pytest.skip(obstacle)
 
 
 def test_a_sound_set_up_passes_every_check(tmp_path, sandbox):
@@ -152,8 +144,8 @@ def test_the_configuration_is_checked_when_it_is_named(site):
     [("unshare", True, 0, "no private /tmp"), *(("landlock_create_ruleset", n, 3 * n, "Landlock") for n in (0, 1))],
 )
 def test_a_missing_sandbox_fails_only_a_configuration_that_needs_it(site, sandbox, forbidden, named, code, words):
-    script = "from tests.support.launching import _become; from loopq_worker.cli import main\n"
-    script += f"_become({{'forbid': [{forbidden!r}]}}); main()"
+    script = "from tests.support.launching import become; from loopq_worker.cli import main\n"
+    script += f"become({{'forbid': [{forbidden!r}]}}); main()"
     command = [sys.executable, "-c", script, "doctor", *["--action-bindings", site.bindings] * named]
     done = subprocess.run(command, env=site.env, cwd=Path(__file__).parents[2], capture_output=True, text=True)
     assert done.returncode == code and words in done.stdout, done

@@ -14,7 +14,6 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import sandboxing
 from tests.support.site import Worker
 from tests.support.transcripts import problems
 from tests.support.waiting import until
@@ -51,9 +50,7 @@ class Example:
 
 
 @pytest.fixture
-def example(site):
-    if obstacle := sandboxing._obstacle("user-no-namespaces" if os.geteuid() else "root-no-namespaces"):
-        pytest.skip(obstacle)
+def example(site, sandbox):
     return lambda name: Example(site, name)
 
 

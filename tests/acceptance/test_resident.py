@@ -3,7 +3,6 @@ import sys
 
 import pytest
 
-from loopq_worker.errors import CommandUnconfined
 from tests.support.site import BINDINGS, DOCUMENT, PROTOCOL, evidence
 from tests.support.waiting import alive, until
 
@@ -157,11 +156,8 @@ def test_a_resident_program_does_not_outlive_its_worker_or_its_lease(site, resid
     assert running.wait(30).status == "lost" and site.run("act").ok and site.starts() == ["t"]
 
 
-def test_a_resident_program_runs_in_the_sandbox(site, resident):
-    worker = resident("blocking", sandboxed=True, wait=False)
-    until(lambda: worker.records("worker_ready") or worker.process.poll())
-    if CommandUnconfined.__name__ in worker.text():
-        pytest.skip("this host has no sandbox")
+def test_a_resident_program_runs_in_the_sandbox(site, resident, sandbox):
+    worker = resident("blocking", sandboxed=True)
     outcomes = [site.run("act", {"tag": tag}) for tag in "ab"]
     assert outcomes[0].confinement.startswith("landlock") and outcomes[0].report == outcomes[1].report
     worker.stop()

@@ -123,7 +123,7 @@ class Worker:
             self._ended[job] = event
 
 
-def _become(host):
+def become(host):
     if host.get("stand_ins"):
         kernel.call("unshare", 0x40020000)
         kernel.call("mount", None, b"/", None, 0x44000, None)  # Private, so that nothing below reaches the host.
@@ -148,7 +148,7 @@ def _become(host):
 
 async def _serve(connection):
     programs, host = connection.recv()
-    _become(host)
+    become(host)
     loop = asyncio.get_running_loop()
     sender = concurrent.futures.ThreadPoolExecutor(1)
 

@@ -50,7 +50,7 @@ class Site:
         return Program(tuple(map(str, argv or ["sh"])), str(folder or self.folder), timeout, memory_mb, confinement)
 
     def worker(self, *programs, **host):
-        if host.get("stand_ins") and _obstacle("root"):
+        if host.get("stand_ins") and host_obstacle("root"):
             pytest.skip("stand-ins need namespaces")
         if self._switches_user:
             subprocess.run(["chown", "-hR", f"{NOBODY}:{NOBODY}", self.base], check=True)
@@ -86,7 +86,7 @@ def output(ended):
 
 
 @functools.cache
-def _obstacle(host):
+def host_obstacle(host):
     if host == "unconfined":
         return None
     if sys.platform != "linux" or (host.startswith("root") and os.geteuid() != 0):
@@ -112,7 +112,7 @@ def sites(hosts, parents=("/tmp",)):
 
     @pytest.fixture(params=cases, ids=[host + parent.replace("/", "-") * (len(parents) > 1) for host, parent in cases])
     def fixture(request):
-        if obstacle := _obstacle(request.param[0]):
+        if obstacle := host_obstacle(request.param[0]):
             pytest.skip(obstacle)
         site = Site(*request.param)
         yield site

@@ -117,7 +117,7 @@ def test_a_bad_member_is_named(tmp_path, members, words):
     [
         (b"", "not JSON"),
         (b"[]", "must be an object"),
-        (b'{\n"protocol": "a",\n}', "b.json:3: not JSON"),
+        (b'{\n"protocol": "a"\n]', "b.json:3: not JSON"),
         (b'{"unconfined_bindings": false, "unconfined_bindings": true}', "appears twice"),
         (b'{"timeout_seconds": NaN}', "out of range"),
         ("{}".encode("utf-16"), "not UTF-8"),

@@ -126,7 +126,7 @@ def recent(
     scripts: int = SCRIPTS_PER_PAGE,
 ) -> Flow[Page[Row]]:
     """Inputs, newest first: all, those that ended with one status, or with `failed` those that ended badly."""
-    stream = "failures" if status in (*FAILED, "failed") else "events"
+    stream = "lost" if status == "lost" else "failures" if status in (*FAILED, "failed") else "events"
     request = {"stream": stream, "status": None if status == "failed" else status, "protocol": protocol, "limit": limit}
 
     def key(id: str) -> Key:
@@ -150,7 +150,7 @@ def _read_active(
 
     def record(view: View) -> Active:
         since, oldest = (moment(view[name]) if name in view else None for name in ("since", "oldest"))
-        loop, command = queries._loop_info(view["loop"]), row(view["command"])
+        loop, command = queries.loop_info(view["loop"]), row(view["command"])
         return Active(loop, command, view.get("action"), since, oldest, bool(view.get("once")))
 
     return [((place,), record(view)) for place, view in rows], None if stop is False else (stop,), count
@@ -199,7 +199,7 @@ def loops(store: Store, cursor: str | None, session: UUID | None = None, **filte
 
     def read(partition: int, after: Key | None) -> Flow[Stretch[LoopInfo]]:
         rows, stop, count = yield from store.call(partition, "insight_loops", request | {"after": after and after[0]})
-        return [((member,), queries._loop_info(view)) for member, view in rows], (stop,) if stop else None, count
+        return [((member,), queries.loop_info(view)) for member, view in rows], (stop,) if stop else None, count
 
     return _page(store, session, cursor, tuple[str], read)
 

@@ -18,7 +18,7 @@ MessagePack, laid out in lua/lib/.
     waiters:COMMAND   zset    inboxes to notify, by when they stop listening
     inbox:NAME        list    ids of commands that have ended
     twins             zset    commands whose id another session also uses
-    failures          stream  inputs that ended badly
+    failures, lost    streams inputs that ended badly; those that were lost
     l:LOOP            string  a loop's record, with its turn and its evidence
     s:LOOP            stream  its unfinished inputs; deleted when drained
     t:LOOP            string  its transcript, one JSON message on each line

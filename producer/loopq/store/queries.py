@@ -143,7 +143,7 @@ def wait(store: Store, id: UUID, session: UUID | None, timeout: float | None) ->
                 return (yield from outcome(store, news))
 
 
-def _loop_info(view: View) -> LoopInfo:
+def loop_info(view: View) -> LoopInfo:
     state = view.get("state", "idle")
     return LoopInfo(
         loop=view.get("name"),
@@ -166,7 +166,7 @@ def find_loop(store: Store, id: UUID, session: UUID | None) -> Flow[LoopInfo | N
     for partition in (yield from partitions(store, session)):
         views += (yield from store.call(partition, "list_loops", {"id": id, "session": session}))[0]
     view = _only(id, views)
-    return _loop_info(view) if view else None
+    return loop_info(view) if view else None
 
 
 def session_of(store: Store, loop: UUID) -> Flow[UUID]:
@@ -184,7 +184,7 @@ def transcript(store: Store, info: LoopInfo) -> Flow[list[Message]]:
 
 def loops(store: Store, session: UUID | None) -> Flow[None]:
     def each(view: View) -> Flow[None]:
-        yield Emit(_loop_info(view))
+        yield Emit(loop_info(view))
 
     for partition in (yield from partitions(store, session)):
         yield from pages(store, partition, "list_loops", {"session": session}, each)

@@ -12,7 +12,7 @@ from loopq.commands import Cause, Compact, SubagentResult, UserInput
 from loopq.errors import InvalidRequestError, StoreError
 from loopq.records import UNFINISHED, Migration, Outcome
 from loopq.requests import Request, Route, first_attempt, routed_request
-from loopq.store import queries
+from loopq.store import intake, queries
 from loopq.store.client import Store
 from loopq.store.flow import Emit, Flow, NotSent, Send
 from loopq.store.queries import View
@@ -133,6 +133,8 @@ def purge_namespace(store: Store) -> Flow[int]:
     status = yield from queries.status(store)
     if unfinished := sum(getattr(status, state) for state in UNFINISHED):
         raise InvalidRequestError(f"{unfinished:,} inputs are unfinished; let them end, or cancel them, first")
+    if unread := (yield from intake.backlog(store)):
+        raise InvalidRequestError(f"{unread:,} entries of the intake stream are unread; let a worker take them first")
     if status.workers:
         raise InvalidRequestError("workers are running in this namespace; stop them first")
     deleted = 0

@@ -27,6 +27,7 @@ from loopq_worker.config.settings import HostSettings
 from loopq_worker.launch import Ended, Executor
 from loopq_worker.runtime.programs import program_for
 from loopq_worker.turns.opening import open_turn
+from loopq_worker.turns.steps import QUOTED_CHARS
 from loopq_worker.turns.turn import Turn
 
 STARTER = Path(__file__).with_name("starter")
@@ -112,8 +113,9 @@ def try_action(shell: Shell, action: str, arguments: str | None, bindings_files:
         shell.note("this bypasses the governor: preconditions and approvals are not checked")
         move = turn.step_ended(*asyncio.run(_run(turn, services)), 0.0)
     step = msgspec.json.decode(move.steps[0].record, type=Step)
+    message = step.message.replace(f": {step.stderr.strip()[-QUOTED_CHARS:]}", "", bool(step.stderr))  # shown above
     how = f"  in {step.seconds:.3f} s, {step.confinement}" if step.confinement else ""
-    lines = [f"{verdict(step)}  {action}{how}", *(f"  {line}" for line in step.message.splitlines())]
+    lines = [f"{verdict(step)}  {action}{how}", *(f"  {line}" for line in message.splitlines())]
     if step.undeclared_evidence:
         lines.append(f"  ignored evidence that it may not produce: {', '.join(step.undeclared_evidence)}")
     shell.show(step, *lines, *([] if step.report is None else [f"  report: {as_json(step.report)}"]))

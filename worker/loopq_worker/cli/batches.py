@@ -13,7 +13,7 @@ from loopq.commands import MAX_COMMAND_BYTES, CommandLimitError
 from loopq.errors import InvalidRequestError, LoopqError, StoreError, TransportError
 from loopq.requests import ControlRequest, Request
 from loopq.sending import Receipt
-from loopq_worker.cli.outcomes import note_unserved, receipt_fields, show_outcome, show_receipt
+from loopq_worker.cli.outcomes import await_outcome, note_unserved, receipt_fields, show_receipt
 from loopq_worker.cli.shell import Shell
 
 ERRORS_SHOWN = 20
@@ -55,7 +55,7 @@ def send_file(
         spool.seek(0)
         receipts = _send(shell, name, spool, total, wait)
     for receipt in receipts:
-        show_outcome(shell, receipt.wait(timeout))
+        await_outcome(shell, receipt.wait, timeout)
 
 
 def _check(
@@ -73,7 +73,7 @@ def _check(
             packed, total = _encode((number, request)), total + 1
             spool.write(bytes([type(request) is ControlRequest]) + len(packed).to_bytes(4) + packed)
     if bad:
-        raise InvalidRequestError(f"nothing was sent: mend {'these lines' if bad > 1 else 'that line'} of {name}")
+        raise InvalidRequestError(f"nothing was sent: mend {name}, which takes one JSON object on each line")
     return total
 
 

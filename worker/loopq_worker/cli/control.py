@@ -9,7 +9,7 @@ import click
 from loopq.errors import InvalidRequestError, LoopqError, TransportError
 from loopq.records import Outcome
 from loopq_worker.cli.following import scope
-from loopq_worker.cli.outcomes import place, receipt_fields, show_outcome, verdict
+from loopq_worker.cli.outcomes import await_outcome, place, receipt_fields, show_outcome, verdict
 from loopq_worker.cli.sending import finish
 from loopq_worker.cli.shell import (
     Shell,
@@ -117,7 +117,7 @@ def resubmit(shell: Shell, id: str | None, dry_run: bool, wait: bool, timeout: f
             word = "was resubmitted before as" if receipt.duplicate else "resubmitted as"
             shell.show({"resubmits": old, **receipt_fields(receipt)}, f"{old} {word} {receipt.command_id}")
         for receipt in receipts if wait or timeout is not None else ():
-            show_outcome(shell, receipt.wait(timeout))
+            await_outcome(shell, receipt.wait, timeout)
         if not matches:
             shell.note("no input matches")
 

@@ -1,13 +1,19 @@
 """Showing receipts and outcomes."""
 
-from collections.abc import Iterator
+import math
+import time
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
+from loopq.errors import WaitTimeoutError
 from loopq.records import Outcome
-from loopq_worker.cli.shell import Exit, Shell, as_json
+from loopq_worker.cli.shell import RETRY_FOR, Exit, Shell, as_json
 
 if TYPE_CHECKING:
     from loopq.sending import Receipt
+
+
+_NEEDS_A_PERSON = {"waiting": "`loopq gates` shows what waits for a person", "held": "see `loopq resume`"}
 
 
 def place(item: Any) -> str:
@@ -54,6 +60,22 @@ def show_outcome(shell: Shell, outcome: Outcome) -> None:
     shell.show(outcome, *_lines(outcome))
     if not outcome.ok:
         shell.code = max(shell.code, Exit.FAILED)
+
+
+def await_outcome(shell: Shell, wait: Callable[[float | None], Outcome], timeout: float | None) -> None:
+    """Show an outcome when it comes. An outage is waited out, and a wait for a person is pointed out."""
+    deadline, told = time.monotonic() + (math.inf if timeout is None else timeout), False
+    while True:
+        left = deadline - time.monotonic()
+        shell.producer.retry_for = max(left, RETRY_FOR)
+        try:
+            return show_outcome(shell, wait(min(left, 3600 if told else 1)))
+        except WaitTimeoutError as error:
+            if not told and (advice := _NEEDS_A_PERSON.get(error.status)):
+                shell.note(f"it is {error.status}: {advice}")
+                told = True
+            if time.monotonic() >= deadline:
+                raise
 
 
 def receipt_fields(receipt: "Receipt[Any]") -> dict[str, Any]:

@@ -2,12 +2,13 @@
 
 import os
 from collections.abc import Iterable
+from functools import partial
 from itertools import islice
 
 import click
 
 from loopq.records import UNFINISHED, LoopInfo
-from loopq_worker.cli.outcomes import note_unserved, place, show_outcome
+from loopq_worker.cli.outcomes import await_outcome, note_unserved, place, show_outcome
 from loopq_worker.cli.shell import Exit, Shell, ago, duration_option, print_table, session_option, verb, wait_options
 
 HOLDS = {
@@ -27,8 +28,9 @@ def result(shell: Shell, id: str, session: str | None, wait: bool, timeout: floa
     if outcome.status == "queued" and outcome.protocol in shell.producer.status().unserved:
         note_unserved(shell, outcome.protocol)
     if not outcome.done and (wait or timeout is not None):
-        outcome = shell.producer.wait(id, timeout, session=outcome.session_id)
-    show_outcome(shell, outcome)
+        await_outcome(shell, partial(shell.producer.wait, id, session=outcome.session_id), timeout)
+    else:
+        show_outcome(shell, outcome)
 
 
 @verb("status")

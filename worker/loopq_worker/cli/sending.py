@@ -15,7 +15,7 @@ from loopq.jobs import JobStep, to_job
 from loopq.requests import Request, make_route, routed_request
 from loopq.scheduling import ScheduledReceipt
 from loopq.sending import Receipt, who
-from loopq_worker.cli.outcomes import note_unserved, receipt_fields, show_outcome, show_receipt
+from loopq_worker.cli.outcomes import await_outcome, note_unserved, receipt_fields, show_receipt
 from loopq_worker.cli.shell import Shell, by_option, duration_option, loop_option, session_option, verb, wait_options
 
 
@@ -53,8 +53,7 @@ def finish(shell: Shell, receipt: Receipt[Any], wait: bool, timeout: float | Non
         )
     if receipt.duplicate:
         shell.note("a duplicate: this is the outcome of the command that was admitted before")
-    shell.producer.retry_for = timeout or float("inf")
-    return show_outcome(shell, receipt.wait(timeout))
+    return await_outcome(shell, receipt.wait, timeout)
 
 
 @verb("submit")

@@ -95,7 +95,7 @@ async def list_loops(
     """Every loop but the one-offs, in no useful order."""
 
     def select(view: View) -> LoopInfo | None:
-        info = queries._loop_info(view)
+        info = queries.loop_info(view)
         return info if protocol in (None, info.protocol) and state in (None, info.state) else None
 
     only = _session_id(session)

@@ -13,6 +13,7 @@ _UNSEEN = f"If that file exists, the sandbox is hiding it: add its path to `read
 
 _DENIED = r"(permission denied|operation not permitted|EACCES|EPERM)"
 _RULES = (
+    (r"connection refused|ECONNREFUSED", None),  # the sandbox let it through, and nobody was listening
     (r"MemoryError|out of memory|cannot allocate|bad_alloc|memory exhausted|allocation failed|ENOMEM", _MEMORY),
     (r"can't start new thread", _MEMORY),
     (r"(could not|couldn't|unable to) (resolve|connect)|failed to connect|name resolution|getaddrinfo", _NETWORK),

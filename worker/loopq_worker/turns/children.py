@@ -1,7 +1,7 @@
 """Work that a loop hands on, to a child loop or to the background, and the commands that tell it of the end."""
 
 from typing import TYPE_CHECKING, Any
-from uuid import UUID
+from uuid import UUID, uuid4
 
 import msgspec
 from msgspec import Raw, Struct
@@ -52,8 +52,7 @@ class Note(Struct, omit_defaults=True):
 def _child(turn: "Turn", protocol: str, blocks: list[Block], link: dict[str, Any]) -> Request:
     """A one-off command in the turn's session."""
     claim, parent = turn.claim, turn.command.command_id
-    assert parent
-    id, session, loop = ids.derive(parent, f"child:{turn.cursor}"), UUID(claim.loop[-36:]), UUID(claim.loop[:36])
+    id, session, loop = uuid4(), UUID(claim.loop[-36:]), UUID(claim.loop[:36])
     cause = Cause(session_id=session, loop_id=loop, command_id=parent, step_id=turn.step_key())
     command = UserInput(command_id=id, cause=cause, blocks=blocks)
     if link["kind"] != "process":
@@ -97,6 +96,11 @@ def notes_message(notes: list[str], limit: int) -> bytes:
     return transcript.message("user", [transcript.text_of("\n".join(lines), limit)])
 
 
+def _tidings_id(outcome: Outcome) -> UUID:
+    """The same on every worker, and not known beforehand, so that no producer can take it first."""
+    return ids.derive(outcome.command_id, f"ended:{outcome.ended_at}")
+
+
 def _fate(outcome: Outcome, step: Step | None) -> tuple[int, int]:
     stopped = KILLED if step and step.signal == 9 else TERMINATED
     match outcome.status, outcome.reason:
@@ -118,7 +122,7 @@ def _fate(outcome: Outcome, step: Step | None) -> tuple[int, int]:
 
 
 def _notification(outcome: Outcome, step: Step | None, link: dict[str, Any], cause: Cause) -> Request:
-    id, (state, reason) = ids.derive(outcome.command_id, "ended:"), _fate(outcome, step)
+    id, (state, reason) = _tidings_id(outcome), _fate(outcome, step)
     note = Note(str(outcome.command_id), state, reason, outcome.action or "", outcome.status, intent=link["intent"])
     report = step.report if step and step.report is not None else None
     note.said = transcript.text_of(outcome.message if report is None else report, NOTE_BYTES).text
@@ -149,7 +153,7 @@ def tidings(outcome: Outcome, step: Step | None, link: dict[str, Any]) -> Reques
     if outcome.report is not None:
         said = outcome.report if outcome.action else outcome.text
     result = SubagentResult(
-        command_id=ids.derive(outcome.command_id, "ended:"),
+        command_id=_tidings_id(outcome),
         cause=cause,
         session_id=outcome.session_id,
         loop_id=UUID(link["loop"]),

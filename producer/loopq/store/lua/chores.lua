@@ -55,6 +55,7 @@ local function trim()
   local trimmed = call('XTRIM', P .. 'events', 'MINID', '~', oldest, 'LIMIT', TRIM)
     + call('XTRIM', P .. 'events', 'MAXLEN', '~', meta.max_events, 'LIMIT', TRIM)
     + call('XTRIM', P .. 'failures', 'MINID', '~', oldest, 'LIMIT', TRIM)
+    + call('XTRIM', P .. 'lost', 'MINID', '~', oldest, 'LIMIT', TRIM)
   if meta.twins then
     local twins = call('ZRANDMEMBER', P .. 'twins', BATCH)
     for _, ref in ipairs(twins) do

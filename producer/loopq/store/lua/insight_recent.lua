@@ -1,4 +1,4 @@
--- List inputs, newest first, from one bounded stretch of `events` or `failures`.
+-- List inputs, newest first, from one bounded stretch of `events`, `failures` or `lost`.
 --
 -- Request: {stream, before?, limit, status?, protocol?}: from `events`, those admitted, or with `status` those that
 --   ended so. `before` is an entry's id.
@@ -8,7 +8,7 @@
 local SCAN = 5 * BATCH
 
 local function command_of(fields)
-  if request.stream == 'failures' then return load_command(fields[2]) end
+  if request.stream ~= 'events' then return load_command(fields[2]) end
   local kind, id, loop, session, status = fields[2], fields[4], fields[6], fields[8], fields[16]
   if kind ~= (request.status and 'outcome' or 'admitted') or status ~= (request.status or '') then return nil end
   return (find_command(id, session ~= '' and session or loop ~= '' and loop or id))

@@ -115,7 +115,6 @@ async def get_output(
 
 
 def routes(api: Api) -> list[BaseRoute]:
-    lost = overview.LostInputs()
     latest: asyncio.Task[Any] | None = None
     began = 0.0
 
@@ -124,7 +123,7 @@ def routes(api: Api) -> list[BaseRoute]:
         """Every open page asks for this, so they share one reading."""
         nonlocal latest, began
         if not latest or (latest.done() and time.monotonic() > began + OVERVIEW_SECONDS):
-            latest, began = asyncio.ensure_future(api.run(overview.overview(api.store, lost))), time.monotonic()
+            latest, began = asyncio.ensure_future(api.run(overview.overview(api.store))), time.monotonic()
         return await asyncio.shield(latest)
 
     lists_and_search = [list_gates, list_commands, list_loops, search]

@@ -57,11 +57,15 @@ local function deliver_result(l, link, payload)
   return true
 end
 
--- Whether the store may have admitted this before, and forgotten. A new, empty store has forgotten what was sent to its
--- predecessor, but nothing that it holds itself.
+-- Whether the store may have admitted this before, and forgotten.
 local function may_have_run(sent_at, posted)
   local doubted = meta.unproven_at
-  return doubted and (sent_at and sent_at <= doubted or posted and meta.past[1] and posted + RETRY_SLACK_MS <= doubted)
+  if not doubted then return false end
+  if sent_at and sent_at <= doubted then return true end
+  if not posted then return false end
+  if meta.past[1] then return posted + RETRY_SLACK_MS <= doubted end
+  -- The partition is new, but what was posted before this server started came back from a snapshot.
+  return posted < (info:match('server_time_usec:(%d+)%d%d%d%d%d%d') - info:match('uptime_in_seconds:(%d+)')) * 1000
 end
 
 -- `terms` holds `max_backlog`; `sent_at`, if an earlier attempt may have been delivered; `posted`; and `full`.

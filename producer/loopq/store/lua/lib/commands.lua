@@ -101,6 +101,7 @@ local function write_outcome(c, name, payload, status, reason, detail)
   emit('outcome', c, name, c.action or c.type, status, reason)
   if c.intent and status ~= 'performed' and status ~= 'applied' and status ~= 'ignored' then
     redis.pcall('XADD', P .. 'failures', '*', 'ref', c.ref)
+    if status == 'lost' then redis.pcall('XADD', P .. 'lost', '*', 'ref', c.ref) end
   end
   if c.link then
     meta.mail = true

@@ -137,10 +137,9 @@ export function attention(overview) {
     status.gates && gateNotice(overview),
   ].filter(Boolean);
   if (notices.length) return card("Needs attention", { class: "attention" }, notices);
-  const lost = overview.seeking_lost ? " Older failures are still being searched for lost commands." : "";
   const idle = "No work is waiting, and no worker is running.";
   const text =
-    (status.workers.length ? "No gate is open, nothing is held, and all queued work has a worker." : idle) + lost;
+    status.workers.length ? "No gate is open, nothing is held, and all queued work has a worker." : idle;
   return h(
     "section.card",
     { "data-key": "calm" },
