@@ -52,8 +52,8 @@ MEASURES = {
         "benchmarks.timing:drain",
         "jobs/s",
         [
-            Row("loopq", LOOPQ, 3000),
-            Row("loopq-sandbox", LOOPQ, 3000, {"sandbox": True}),
+            Row("loopq", LOOPQ, 6000),
+            Row("loopq-sandbox", LOOPQ, 6000, {"sandbox": True}),
             Row("dramatiq", DRAMATIQ, 3000),
             Row("huey", HUEY, 3000),
             Row("taskiq", TASKIQ, 3000),
@@ -66,7 +66,7 @@ MEASURES = {
         "the drain with appendfsync always",
         "benchmarks.timing:drain",
         "jobs/s",
-        [Row("loopq", LOOPQ, 3000), Row("dramatiq", DRAMATIQ, 2000), Row("huey", HUEY, 2000)],
+        [Row("loopq", LOOPQ, 6000), Row("dramatiq", DRAMATIQ, 2000), Row("huey", HUEY, 2000)],
         SYNCED,
     ),
     "resident": Measure(
@@ -74,7 +74,8 @@ MEASURES = {
         "benchmarks.timing:drain",
         "jobs/s",
         [
-            Row("loopq", LOOPQ, 15_000, ECHO),
+            Row("loopq", LOOPQ, 30_000, ECHO),
+            Row("loopq-32-in-flight", LOOPQ, 30_000, ECHO | {"in_flight": 32}),
             Row("dramatiq", DRAMATIQ, 3000),
             Row("dramatiq-function", DRAMATIQ, 5000, ECHO),
             Row("huey-function", HUEY, 5000, ECHO),

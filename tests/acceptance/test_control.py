@@ -94,7 +94,7 @@ def test_a_process_notification_is_recorded_and_starts_no_turn(site, producer):
 
 def test_resubmit_makes_one_new_command_from_an_ended_one(site, producer):
     site.worker()
-    failed = site.loop().submit("act", {"tag": "try", "exit": 1})
+    failed = site.loop().submit("act", {"tag": "try", "exit": 1, "large": "x" * 5000})
     failed.wait(30)
     assert [each.command_id for each in producer.failures(status="refused", loop="main")] == [failed.command_id]
     assert not list(producer.failures(status="lost")) and not list(producer.failures(action="cat"))

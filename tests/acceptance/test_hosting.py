@@ -196,14 +196,18 @@ def test_a_producer_can_ask_for_a_result_to_be_handed_back(site, host):
     command = c.UserInput(
         command_id=uuid.uuid4(),
         cause=c.Cause(loop_id=parent.loop_id),
-        blocks=[c.ToolUseBlock(name="cat", input={"n": 1})],
+        blocks=[c.ToolUseBlock(name="cat", input={"n": "x" * 5000})],
         target_loop_id=child,
         no_fold=True,
         background_hand_back=True,
     )
     site.producer.send(command, session=parent.session_id, protocol=PROTOCOL)
     (result,) = until(lambda: commands_of(site, "SubagentResult"))
-    assert (result.loop_id, result.cause.loop_id, result.blocks[0].text) == (parent.loop_id, child, '{"n":1}')
+    assert (result.loop_id, result.cause.loop_id, result.blocks[0].text) == (
+        parent.loop_id,
+        child,
+        '{"n":"%s"}' % ("x" * 5000),
+    )
 
 
 @pytest.mark.parametrize("through", ["child", "parent", "interrupt"])

@@ -125,7 +125,7 @@ def test_an_evicting_server_is_refused_with_the_fix(site, server):
 
 
 def test_a_full_server_refuses_admission_whole_and_still_drains(site, server):
-    server.client.config_set("maxmemory", server.client.info("memory")["used_memory"] + 3_000_000)
+    server.client.config_set("maxmemory", server.client.info("memory")["used_memory"] + 7_000_000)
     results = site.producer.send_many(site.loop().request("cat", {"x": "x" * 100_000}, key=n) for n in range(100))
     admitted = [each for each in results if not isinstance(each, loopq.StoreFullError)]
     assert 0 < len(admitted) < 100 and results[: len(admitted)] == admitted
@@ -178,7 +178,9 @@ def test_one_off_loops_leave_nothing_once_they_pass_retention(site, server):
     site.worker()
     site.run("cat")
     keys = server.client.dbsize()
-    site.producer.send_many(site.producer.request(PROTOCOL, "cat" if n % 2 else "nope") for n in range(2000))
+    site.producer.send_many(
+        site.producer.request(PROTOCOL, "cat" if n % 2 else "nope", {"x": "x" * 4 * n}) for n in range(2000)
+    )
     site.run("act", {"stderr": "a line"})
     until(lambda: site.producer.status().finished == 2002)
     until(lambda: len(server.client.keys()) <= keys)

@@ -128,18 +128,22 @@ def _admit_inputs(
     posted_ms: int | None,
     meanwhile: Callable[[], None] | None,
 ) -> Flow[list[Verdict]]:
-    nonce, delivered_at = _nonce(), None
+    nonce, delivered_at, items = _nonce(), None, b"".join(map(pack, requests))
 
     def attempt() -> Flow[list[Any]]:
         nonlocal delivered_at
         now = time.monotonic()
-        call = [requests, max_backlog, nonce, delivered_at and int((now - delivered_at) * 1000) + 1, posted_ms, False]
+        call = [max_backlog, nonce, delivered_at and int((now - delivered_at) * 1000) + 1, posted_ms, False]
         try:
             try:
-                return (yield from store.script(partition, scripts.load("admit", False), pack(call), True, meanwhile))
+                return (
+                    yield from store.script(
+                        partition, scripts.load("admit", False), (pack(call), items), True, meanwhile
+                    )
+                )
             except StoreFullError:
                 call[-1] = True  # an earlier attempt may have been admitted, and its sender must hear so
-                return (yield from store.script(partition, scripts.load("admit"), pack(call), True))
+                return (yield from store.script(partition, scripts.load("admit"), (pack(call), items), True))
         except Transient as failure:
             if failure.delivered:
                 delivered_at = delivered_at or now

@@ -9,6 +9,7 @@ from contextlib import suppress
 from typing import Any
 
 import redis.asyncio.connection
+from hiredis import pack_command
 from redis import exceptions
 from redis.exceptions import RedisError, ResponseError
 
@@ -142,7 +143,7 @@ class AsyncRunner:
         try:
             # redis-py closes a connection whose call is cancelled, so no later call can read this one's reply.
             async with asyncio.timeout(send.timeout) as timeout:
-                await connection.send_packed_command(connection.pack_command(*send.command), check_health=False)
+                await connection.send_packed_command([pack_command(send.command)], check_health=False)
                 if send.meanwhile:
                     send.meanwhile()
                     timeout.reschedule(asyncio.get_running_loop().time() + send.timeout)

@@ -69,16 +69,18 @@ class Store:
         self,
         partition: int,
         script: scripts.Script,
-        request: bytes,
+        request: bytes | tuple[bytes, ...],
         confirm: bool,
         meanwhile: Callable[[], None] | None = None,
     ) -> Flow[list[Any]]:
-        """One attempt. With `confirm`, the script's writes are on a replica, if there is one, before this returns."""
+        """One attempt. `request` is its argument or, with the largest last, its arguments.
+
+        With `confirm`, the script's writes are on a replica, if there is one, before this returns.
+        """
         prefix = self.prefixes[partition]
-        timeout, rest = (
-            self.endpoint.timeout + len(request) / SLOWEST_BYTES_PER_SECOND,
-            (b"1", prefix + "meta", request),
-        )
+        arguments = request if isinstance(request, tuple) else (request,)
+        timeout = self.endpoint.timeout + len(arguments[-1]) / SLOWEST_BYTES_PER_SECOND
+        rest = (b"1", prefix + "meta", *arguments)
         try:
             address, reply = yield from self._send(prefix, (b"EVALSHA", script.sha, *rest), timeout, False, meanwhile)
         except NoScriptError:

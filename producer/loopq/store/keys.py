@@ -12,8 +12,8 @@ MessagePack, laid out in lua/lib/.
     logs              stream  actions' live output
     c:COMMAND         string  a command's record, which is its dedup key; expires `keep_ids` after the outcome
     o:COMMAND         string  its outcome's detail, then its bytes; expires `keep_results` after the outcome
-    b:COMMAND         string  the bytes of an unfinished command that is in no stream (one-off or control)
-    steps:COMMAND     list    the records of its steps before the last
+    b:COMMAND         string  the bytes of a large command, or of an unfinished one in no stream (one-off or control)
+    steps:COMMAND     list    the records of its steps, but for a small last one
     ack:COMMAND       string  what a control command has touched so far
     waiters:COMMAND   zset    inboxes to notify, by when they stop listening
     inbox:NAME        list    ids of commands that have ended

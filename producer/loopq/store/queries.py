@@ -117,6 +117,14 @@ def outcome(store: Store, view: View) -> Flow[Outcome]:
     return result
 
 
+def last_step(store: Store, view: View) -> Flow[Step | None]:
+    detail, partition = view.get("detail") or {}, store.partition_of(UUID(view["session"]))
+    record = detail.get("step")
+    if not record and detail.get("recorded"):
+        record = yield from store.command(partition, "LINDEX", f"{store.prefixes[partition]}steps:{view['ref']}", -1)
+    return decode_step(record) if record else None
+
+
 def _planned(store: Store, view: View) -> Flow[list[str]]:
     try:
         blocks = getattr((yield from command(store, view)), "blocks", [])

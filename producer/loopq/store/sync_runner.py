@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import redis.connection
+from hiredis import pack_command
 from redis.exceptions import RedisError, ResponseError
 
 from loopq.store.client import Store
@@ -53,7 +54,7 @@ class SyncRunner:
                             # While a reply is outstanding nothing holds the connection, so an interrupt drops it.
                             busy, connection, address = connection or self._take(effect.address), None, effect.address
                             try:
-                                busy.send_packed_command(busy.pack_command(*effect.command), check_health=False)
+                                busy.send_packed_command([pack_command(effect.command)], check_health=False)
                                 if effect.meanwhile:
                                     effect.meanwhile()
                                 if effect.timeout > self.store.endpoint.timeout + 0.01:

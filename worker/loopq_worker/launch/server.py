@@ -33,9 +33,10 @@ if TYPE_CHECKING:
 
 _YOUTH = 0.01  # Seconds for which a job's outputs go unwatched.
 _CHATTY = 32768  # A program that gets, or last printed, this much is watched at once, lest it wait on a full pipe.
-_BURST = 16  # Spawns between two looks at everything else.
+_BURST = 4  # Spawns between two looks at everything else.
 _BUSY = 4  # With this many young jobs, a cell will be free sooner than a new one could be built.
-_HOLD = 0.005  # While jobs wait, results are gathered for this long, so that the worker gets them in batches.
+_LOW = 2  # With no more jobs waiting than this, the worker must hear of its free slots at once.
+_HOLD = 0.025  # While more wait, results are gathered for this long, so that the worker gets them in batches.
 _ROUND = 1.0  # The longest time between two checks of the deadlines.
 
 
@@ -116,7 +117,7 @@ class Server:
         self._stalled = False
 
     def _flush(self, now: float) -> None:
-        if self._waiting and self._young and len(self._link.outbox) < _BURST and now < self._flushed + _HOLD:
+        if len(self._waiting) > _LOW and self._young and now < self._flushed + _HOLD:
             return
         self._flushed = now
         congested = not self._link.flush()

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, TypeVar
 
-from loopq.errors import StoreError
+from loopq.errors import StoreError, TransportError
 from loopq.store import exchange
 from loopq.store.client import Store
 from loopq.store.exchange import Advance, Exchange, Exchanged, Joined, Lines
@@ -182,6 +182,6 @@ class Lease:
         while True:
             await due.wait()
             due.clear()
-            with suppress(Transient, StoreError):  # the exchange reports it, and says when to try again
+            with suppress(Transient, StoreError, TransportError):  # the exchange reports it, and says when to try again
                 while await self._run(duty(self._store, self.partition)):
                     pass

@@ -12,8 +12,7 @@ def deliver(store: Store, partition: int) -> Flow[None]:
     while views := (yield from exchange.mail(store, partition, delivered)):
         requests = []
         for view in views:
-            record = (view.get("detail") or {}).get("step")
-            requests.append(tidings(queries.summary(view), record and queries.decode_step(record), view["link"]))
+            requests.append(tidings(queries.summary(view), (yield from queries.last_step(store, view)), view["link"]))
         # A collision means that it was delivered before, with detail that has expired since.
         verdicts = yield from admission.admit(store, requests, admission.DEFAULT_MAX_BACKLOG)
         delivered = [

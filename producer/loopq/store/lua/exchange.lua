@@ -57,7 +57,7 @@ end
 
 -- A child is a one-off loop of its parent's session.
 local function admit_child(l, fields)
-  admit_input(fields, 0, { max_backlog = math.huge })
+  admit_input({ max_backlog = math.huge }, 0, unpack(fields, 1, 16))
   local child = load_loop(loop_ref(fields[3], fields[2]))
   if not child or child.ancestors then return end
   child.ancestors, l.children = { [l.ref] = true }, (l.children or 0) + 1
@@ -88,10 +88,12 @@ local function advance(move)
   changed()
   save_loop(l)
   turn.marked = nil
-  for i, step in ipairs(steps) do
+  local last = ending and steps[#steps]
+  last = last and #last.record <= INLINE_BYTES and last or nil -- it is kept within the outcome
+  for _, step in ipairs(steps) do
     turn.effect, turn.approval, turn.reply = turn.effect or step.effect, nil, nil
     turn.known = turn.known or step.reason ~= 'unknown_action' and step.action
-    if not (ending and i == #steps) then turn.recorded = call('RPUSH', P .. 'steps:' .. c.ref, step.record) end
+    if step ~= last then turn.recorded = call('RPUSH', P .. 'steps:' .. c.ref, step.record) end
     emit('step_ended', c, l.name, step.action, step.status, step.reason)
   end
   if move.evidence then
@@ -100,7 +102,7 @@ local function advance(move)
   end
   if move.hosted then store_hosting(l, move.hosted) end
   if ending then
-    return end_input(l, c, ending.status, ending.reason, ending.message, steps[1] and steps[#steps].record)
+    return end_input(l, c, ending.status, ending.reason, ending.message, last and last.record)
   end
 
   turn.step, turn.action, turn.known = move.cursor, move.action, turn.known or move.action

@@ -12,7 +12,7 @@ local function delete_results(l)
   while l.last and budget > 0 do
     local c = load_command(l.last)
     c = c and c.loop and loop_ref(c.loop, c.session) == l.ref and c
-    if c then call('UNLINK', P .. 'o:' .. c.ref, P .. 'steps:' .. c.ref) end
+    if c then call('UNLINK', P .. 'o:' .. c.ref, P .. 'b:' .. c.ref, P .. 'steps:' .. c.ref) end
     budget, l.last = budget - 1, c and c.previous or nil
   end
   return not l.last

@@ -69,10 +69,11 @@ local function may_have_run(sent_at, posted)
 end
 
 -- `terms` holds `max_backlog`; `sent_at`, if an earlier attempt may have been delivered; `posted`; and `full`.
-local function admit_input(fields, nonce, terms)
-  local item, phase, states_intent, payload = { intent = 0, nonce = nonce }, nil, nil, nil
-  item.id, item.session, item.loop, item.protocol, item.name, item.session_name, item.type, item.fingerprint,
-    item.user, item.action, item.steps, item.once, phase, states_intent, payload, item.link = unpack(fields, 1, 16)
+local function admit_input(terms, nonce, id, session, loop, protocol, name, session_name, kind, fingerprint, user,
+                           action, steps, once, phase, states_intent, payload, link)
+  local item = { id = id, session = session, loop = loop, protocol = protocol, name = name, session_name = session_name,
+    type = kind, fingerprint = fingerprint, user = user, action = action, steps = steps, once = once, link = link,
+    nonce = nonce, intent = 0, ref = nil, seq = nil, admitted = nil, entry = nil, previous = nil }
 
   local known, ref = find_command(item.id, item.session)
   if known and known.protocol then check_protocol(known.protocol) end
@@ -87,7 +88,7 @@ local function admit_input(fields, nonce, terms)
   item.protocol = l and l.protocol or item.protocol
   local closed = is_closed(lref, item.session)
   if item.type == 'SubagentResult' then
-    local link = item.link or {}
+    link = link or {}
     item.link, posted = nil, link.posted or posted
     if deliver_result(l, link, payload) or link.awaited or closed or not item.protocol then
       return end_at_once(number_command(item, ref), l, payload, 'applied')
@@ -101,11 +102,13 @@ local function admit_input(fields, nonce, terms)
   end
   check_protocol(item.protocol)
 
-  if item.once and not l then
-    call('SET', P .. 'b:' .. ref, payload)
-  else
-    item.entry = call('XADD', P .. 's:' .. lref, '*', 'ref', ref, 'command', payload)
+  if #payload > INLINE_BYTES then item.apart = true end
+  if l or not once then
+    local stream = P .. 's:' .. lref
+    item.entry = item.apart and call('XADD', stream, '*', 'ref', ref)
+      or call('XADD', stream, '*', 'ref', ref, 'command', payload)
   end
+  if item.apart or not item.entry then call('SET', P .. 'b:' .. ref, payload) end
   l = l or create_loop(lref, item)
   local c = number_command(item, ref)
   if not c.entry then l.current = ref end

@@ -20,7 +20,7 @@ local function head_of(l)
     local c = load_command(l.current)
     return c, payload_of(c)
   end
-  local entry = call('XRANGE', P .. 's:' .. l.ref, '-', '+', 'COUNT', 1)[1]
+  local entry = call('XRANGE', P .. 's:' .. l.ref, '-', '+', 'COUNT', '1')[1]
   if not entry then
     count(l.protocol, 'queued', -l.backlog)
     l.backlog = 0
@@ -29,7 +29,7 @@ local function head_of(l)
   local fields = entry[2]
   local c = #fields[2] < 80 and load_command(fields[2])
   if not (c and c.entry == entry[1]) then c = adopt_entry(l, entry[1]) end
-  return c, fields[#fields]
+  return c, c.apart and payload_of(c) or fields[#fields]
 end
 
 -- The ends of background actions that the loop has yet to take in, as note and sequence number in turn.
@@ -94,7 +94,8 @@ local function claim(ref, offer)
   if not l.turn then
     -- The claim is the first step's start mark too, unless something may have to be stored before that step.
     local marked = action and not l.notes and offer.eager[action]
-    l.turn = { step = 0, action = action, marked = marked, known = marked and action, began = meta.seq, began_at = now }
+    l.turn = { step = 0, action = action, marked = marked, known = marked and action, began = meta.seq, began_at = now,
+      worker = nil, stamp = nil, claimed = nil }
     if l.evidence_intent ~= c.intent then l.evidence_intent, l.evidence, l.conclusions = c.intent, nil, nil end
     emit('started', c, l.name, action or c.type)
   end

@@ -1,26 +1,32 @@
 -- Command records and events.
 --
 -- A command's `ref` is its id, or `id:session` for a twin: an id that another session of the partition also uses.
+-- With `apart`, its bytes are in `b:COMMAND` from its admission until they expire.
 -- Only inputs have an `intent`: the count of intents that their loop had been given when they were admitted.
 --include partition
 
 local NEWS_BYTES = 16384
 
+-- A constructor sizes its table once, for its nil fields too, which is much cheaper than adding fields one by one.
 local function decode_command(ref, stored)
-  local c, id = {}, #ref > 36 and ref:sub(1, 36) or ref
-  c.session, c.loop, c.protocol, c.type, c.fingerprint, c.nonce, c.seq, c.admitted, c.user, c.action, c.steps,
-    c.entry, c.intent, c.previous, c.fallback, c.suspect, c.watched, c.status, c.reason, c.effect, c.ended,
-    c.detail_size, c.link = unpack_all(stored)
-  if c.loop == true then c.loop = id end
-  c.ref, c.id, c.session = ref, id, c.session or c.loop
-  return c
+  local session, loop, protocol, kind, fingerprint, nonce, seq, admitted, user, action, steps, entry, intent, previous,
+    status, reason, effect, ended, detail_size, fallback, suspect, watched, link, apart = unpack_all(stored)
+  local id = #ref > 36 and ref:sub(1, 36) or ref
+  if loop == true then loop = id end
+  return { ref = ref, id = id, session = session or loop, loop = loop, protocol = protocol, type = kind,
+    fingerprint = fingerprint, nonce = nonce, seq = seq, admitted = admitted, user = user, action = action,
+    steps = steps, entry = entry, intent = intent, previous = previous, status = status, reason = reason,
+    effect = effect, ended = ended, detail_size = detail_size, fallback = fallback, suspect = suspect,
+    watched = watched, link = link, apart = apart }
 end
 
--- Ids that repeat one another are left out: a one-off command is its own loop and session.
+-- Ids that repeat one another are left out (a one-off command is its own loop and session), as are unused last parts.
 local function encode_command(c)
-  return pack(c.session ~= c.loop and c.session, c.loop == c.id or c.loop, c.protocol, c.type, c.fingerprint,
-    c.nonce, c.seq, c.admitted, c.user, c.action, c.steps, c.entry, c.intent, c.previous, c.fallback, c.suspect,
-    c.watched, c.status, c.reason, c.effect, c.ended, c.detail_size, c.link)
+  local rare = (c.fallback ~= nil or c.suspect or c.watched or c.link or c.apart)
+    and pack(c.fallback, c.suspect, c.watched, c.link, c.apart)
+  return pack(c.session ~= c.loop and c.session, c.loop == c.id or c.loop, c.protocol, c.type, c.fingerprint, c.nonce,
+    c.seq, c.admitted, c.user, c.action, c.steps, c.entry, c.intent, c.previous)
+    .. ((c.status or rare) and pack(c.status, c.reason, c.effect, c.ended, c.detail_size) or '') .. (rare or '')
 end
 
 local function load_command(ref)
@@ -96,6 +102,7 @@ local function write_outcome(c, name, payload, status, reason, detail)
   local packed = pack(detail)
   c.status, c.reason, c.ended, c.detail_size, c.entry = status, reason, now, #packed, nil
   call('SET', P .. 'o:' .. c.ref, packed .. payload, 'PX', meta.keep_results)
+  if c.apart then call('PEXPIRE', P .. 'b:' .. c.ref, meta.keep_results) end
   call('SET', P .. 'c:' .. c.ref, encode_command(c), 'PX', meta.keep_ids)
   handled_bytes = handled_bytes + #packed + #payload
   emit('outcome', c, name, c.action or c.type, status, reason)

@@ -55,7 +55,11 @@ end
 
 local function remove_input(l, c)
   local stream = P .. 's:' .. l.ref
-  if c.entry then call('XDEL', stream, c.entry) else call('DEL', P .. 'b:' .. c.ref) end
+  if c.entry then
+    call('XDEL', stream, c.entry)
+  elseif not c.apart then
+    call('DEL', P .. 'b:' .. c.ref)
+  end
   if l.backlog == 0 and (not c.entry or call('XLEN', stream) == 0) then
     if c.entry then call('DEL', stream) end
     l.state = nil
@@ -107,7 +111,8 @@ end
 
 -- Give an unfinished input its outcome, and let its loop go on. `step` is the record of its last step, if any.
 local function end_input(l, c, status, reason, message, step)
-  local payload, detail = payload_of(c), { message = message, step = step, session_name = l.session_name }
+  local payload = c.apart and '' or payload_of(c)
+  local detail = { message = message, step = step, session_name = l.session_name }
   local turn = l.current == c.ref and l.turn
   c.protocol = l.protocol
   count(l.protocol, state_of(c, l), -1)

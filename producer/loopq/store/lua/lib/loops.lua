@@ -23,16 +23,30 @@ local function loop_ref(id, session)
   return id == session and id or id .. ':' .. session
 end
 
+local function decode_loop(ref, stored)
+  local protocol, name, state, backlog, last, intents, active_at, evidence_intent, current, turn, session_name, once,
+    evidence, conclusions, children, ancestors, notes, former, next_protocol = unpack_all(stored)
+  local l = { ref = ref, protocol = protocol, name = name, state = state, backlog = backlog, last = last,
+    intents = intents, active_at = active_at, evidence_intent = evidence_intent, current = current, turn = turn,
+    session_name = session_name, once = once, evidence = evidence, conclusions = conclusions }
+  if children or ancestors or notes or former or next_protocol then
+    l.children, l.ancestors, l.notes, l.former, l.next_protocol = children, ancestors, notes, former, next_protocol
+  end
+  return l
+end
+
+local function encode_loop(l)
+  local rare = l.evidence or l.children or l.ancestors or l.notes or l.former or l.next_protocol
+  return pack(l.protocol, l.name, l.state, l.backlog, l.last, l.intents, l.active_at, l.evidence_intent, l.current,
+    l.turn, l.session_name, l.once)
+    .. (rare and pack(l.evidence, l.conclusions, l.children, l.ancestors, l.notes, l.former, l.next_protocol) or '')
+end
+
 local function load_loop(ref)
   local l = loops[ref]
   if l == nil then
     local stored = call('GET', P .. 'l:' .. ref)
-    l = stored and { ref = ref }
-    if l then
-      l.protocol, l.name, l.session_name, l.once, l.state, l.backlog, l.current, l.turn, l.last, l.intents,
-        l.evidence_intent, l.evidence, l.conclusions, l.active_at, l.children, l.ancestors, l.notes, l.former,
-        l.next_protocol = unpack_all(stored)
-    end
+    l = stored and decode_loop(ref, stored)
     loops[ref] = l
   end
   return l
@@ -105,9 +119,7 @@ flushes[#flushes + 1] = function()
       if #ref > 36 then call('ZREM', P .. 'session:' .. ref:sub(38), ref:sub(1, 36)) end
       if l.notes then call('DEL', P .. 'notes:' .. ref) end
     else
-      call('SET', P .. 'l:' .. ref, pack(l.protocol, l.name, l.session_name, l.once, l.state, l.backlog, l.current,
-        l.turn, l.last, l.intents, l.evidence_intent, l.evidence, l.conclusions, l.active_at, l.children,
-        l.ancestors, l.notes, l.former, l.next_protocol))
+      call('SET', P .. 'l:' .. ref, encode_loop(l))
     end
   end
   flush_pushes()
@@ -126,7 +138,7 @@ end
 
 -- An unfinished command's bytes: in its loop's stream, or in a key of their own, which is far smaller than a stream.
 local function payload_of(c)
-  if not c.entry then return call('GET', P .. 'b:' .. c.ref) or '' end
+  if c.apart or not c.entry then return call('GET', P .. 'b:' .. c.ref) or '' end
   local entry = call('XRANGE', P .. 's:' .. loop_ref(c.loop, c.session), c.entry, c.entry)[1]
   return entry and entry[2][#entry[2]] or ''
 end

@@ -7,6 +7,8 @@
 local FORMAT = 1
 local BATCH = 100 -- the commands or loops that one script ends or moves
 local BATCH_BYTES = 2 ^ 20 -- a script takes on no further payload once it has handled this much
+-- Lua hashes every byte of every string that it makes. So larger bytes get a key of their own, and pass through once.
+local INLINE_BYTES = 4096
 local RETRY_SLACK_MS = 1000 -- a retry is timed on the producer's clock, and this covers its way here
 local LOG_ENTRY_BYTES = 150 -- about what an entry of `logs` takes besides its text
 local call, pack, unpack_all = redis.call, cmsgpack.pack, cmsgpack.unpack
@@ -51,20 +53,22 @@ local function changed()
 end
 
 local function count(protocol, state, delta)
-  local field = state .. ' ' .. protocol
-  counts[field] = (counts[field] or 0) + delta
+  local by_state = counts[protocol] or {}
+  counts[protocol], by_state[state] = by_state, (by_state[state] or 0) + delta
 end
 
 local function flush_counts()
-  for field, delta in pairs(counts) do
-    if delta ~= 0 then redis.pcall('HINCRBY', P .. 'counts', field, delta) end
+  for protocol, by_state in pairs(counts) do
+    for state, delta in pairs(by_state) do
+      if delta ~= 0 then redis.pcall('HINCRBY', P .. 'counts', state .. ' ' .. protocol, delta) end
+    end
   end
   counts = {}
 end
 
 -- Run one item of a batch, so that a damaged key fails that item alone. Gives nil and the error's text on failure.
-local function isolated(step, a, b, c)
-  local ok, result = pcall(step, a, b, c)
+local function isolated(...)
+  local ok, result = pcall(...)
   if ok then return result end
   local text = type(result) == 'table' and result.err or tostring(result)
   faults[#faults + 1] = text
