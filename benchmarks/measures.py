@@ -75,7 +75,6 @@ MEASURES = {
         "jobs/s",
         [
             Row("loopq", LOOPQ, 30_000, ECHO),
-            Row("loopq-32-in-flight", LOOPQ, 30_000, ECHO | {"in_flight": 32}),
             Row("dramatiq", DRAMATIQ, 3000),
             Row("dramatiq-function", DRAMATIQ, 5000, ECHO),
             Row("huey-function", HUEY, 5000, ECHO),

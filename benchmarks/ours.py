@@ -16,20 +16,16 @@ RESIDENT = f'[protocols."{PROTOCOL}".actions."echo"]\nresident = true\n'
 
 
 class Loopq(Contender):
-    def __init__(
-        self, url: str, folder: Path, action: str = "cat", loops: int = 200, sandbox: bool = False, in_flight: int = 1
-    ) -> None:
+    def __init__(self, url: str, folder: Path, action: str = "cat", loops: int = 200, sandbox: bool = False) -> None:
         super().__init__(url, folder, action)
-        self.sandbox, self.in_flight = sandbox, in_flight
+        self.sandbox = sandbox
         self.producer = Producer(url)
         self.loops = itertools.cycle([self.producer.loop(f"loop-{n}", protocol=PROTOCOL) for n in range(loops)])
 
     def worker_commands(self) -> list[list[str]]:
         folder = self.folder / "operator"
         if self.action == "echo":
-            bindings = operator_folder(
-                folder, {"echo": [sys.executable, "-I", "echo.py"]}, f"{RESIDENT}max_in_flight = {self.in_flight}\n"
-            )
+            bindings = operator_folder(folder, {"echo": [sys.executable, "-I", "echo.py"]}, RESIDENT)
             shutil.copy(Path(__file__).with_name("echo.py"), folder)
         else:
             bindings = operator_folder(folder, {"cat": [CAT]})

@@ -113,6 +113,16 @@ def test_a_program_that_overruns_a_timeout_or_a_cancel_is_killed(site, resident)
     assert (late.wait(30).reason, cancelled.wait(30).reason, any(map(alive, pids))) == ("timeout", "cancel", False)
 
 
+def test_a_slow_request_does_not_hold_up_those_behind_it(site, resident):
+    resident()
+    assert all(site.run("act").ok for _ in range(20))
+    stuck, *behind = site.producer.send_many(
+        site.producer.request(PROTOCOL, "act", {"ignore": not n}) for n in range(30)
+    )
+    assert all(receipt.wait(30).ok for receipt in behind)
+    assert site.producer.outcome(stuck.command_id).status == "running"
+
+
 def test_programs_are_recycled_after_enough_requests_and_when_idle(site, resident):
     resident(settings="max_requests = 3\nidle_timeout = 2")
     pids = [receipt.wait(30).report["pid"] for receipt in [site.loop().submit("act") for _ in range(7)]]

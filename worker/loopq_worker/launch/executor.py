@@ -19,6 +19,23 @@ _SHARED_LEASE = -1
 _BUSY_ROUND, _IDLE_ROUND = 0.05, 0.5
 
 
+# Once a program has answered within _QUICK seconds, requests wait for it, since one warm process beats many cold ones.
+# When a request takes _STALL seconds, each of those that wait gets a program of its own.
+_QUICK, _STALL = 0.001, 0.01
+
+
+class _Line:
+    """One resident action's programs that have room, and the requests that wait behind its `latest`."""
+
+    quick = False
+    latest = 0
+    timer: asyncio.TimerHandle | None = None
+
+    def __init__(self) -> None:
+        self.with_room: dict[Resident, None] = {}
+        self.waiting: dict[int, tuple[int, bytes]] = {}
+
+
 class Executor(Launcher):
     """As `Launcher`, whose job numbers and leases must not be negative. A request that had its program die under it
     ends as that program did, or `broken` with a `detail`."""
@@ -39,7 +56,7 @@ class Executor(Launcher):
         super().__init__(launched, self._on_launcher_ends if self._any_resident else on_ended, on_lines, witness)
         self._deadlines: dict[int, float] = {}
         self._residents: dict[int, Resident] = {}
-        self._with_room: defaultdict[int, dict[Resident, None]] = defaultdict(dict)
+        self._lines: defaultdict[int, _Line] = defaultdict(_Line)
         self._requests: dict[int, Request] = {}
         self._unflushed: set[Resident] = set()
         self._resident_numbers = count(-1, -1)
@@ -57,10 +74,30 @@ class Executor(Launcher):
         self._share_deadline()
 
     def run(self, job: int, program: int, lease: int, stdin: bytes) -> None:
-        spec = self._specs[program]
-        if not spec.residence:
+        if not self._specs[program].residence:
             return super().run(job, program, lease, stdin)
-        now, with_room = clock(), self._with_room[program]
+        self._lines[program].waiting[job] = lease, stdin
+        return self._dispatch(program)
+
+    def _dispatch(self, program: int) -> None:
+        line = self._lines[program]
+        while line.waiting:
+            latest = self._requests.get(line.latest) if line.quick else None
+            if latest and latest.resident not in line.with_room:
+                if (left := latest.started + _STALL - clock()) > 0:
+                    line.timer = line.timer or self._loop.call_later(left, self._look_again, program)
+                    return
+                line.quick = False
+            line.latest = next(iter(line.waiting))
+            self._request(line.latest, program, *line.waiting.pop(line.latest))
+
+    def _look_again(self, program: int) -> None:
+        self._lines[program].timer = None
+        self._dispatch(program)
+
+    def _request(self, job: int, program: int, lease: int, stdin: bytes) -> None:
+        spec, now, with_room = self._specs[program], clock(), self._lines[program].with_room
+        assert spec.residence
         if self._deadlines.get(lease, 0.0) <= now or self._closing:
             return self._report_later(Ended(job, "lapsed"))
         try:
@@ -80,6 +117,8 @@ class Executor(Launcher):
     def cancel(self, job: int) -> None:
         if request := self._requests.get(job):
             self._tell(job, request, "cancel")
+        elif any(line.waiting.pop(job, None) for line in self._lines.values()):
+            self._report_later(Ended(job, "not_started", cancelled=True))
         else:
             super().cancel(job)
 
@@ -110,7 +149,7 @@ class Executor(Launcher):
         make_room_for(len(self._residents))
         resident = Resident(next(self._resident_numbers), program, self._on_answers, self._on_lines, self._replace)
         self._residents[resident.job] = resident
-        self._with_room[program][resident] = None
+        self._lines[program].with_room[resident] = None
         self.attach(resident.job, program, _SHARED_LEASE, resident.theirs)
         return resident
 
@@ -132,12 +171,12 @@ class Executor(Launcher):
     def _replace(self, resident: Resident, fault: str) -> None:
         if not resident.fault:
             resident.fault = fault
-            self._with_room[resident.program].pop(resident, None)
+            self._lines[resident.program].with_room.pop(resident, None)
             self.kill(resident.job)
 
     def _retire(self, resident: Resident, now: float) -> None:
         resident.retired_at = resident.retired_at or now
-        self._with_room[resident.program].pop(resident, None)
+        self._lines[resident.program].with_room.pop(resident, None)
         resident.close_stdin()
 
     def _end(self, job: int, ended: Ended, now: float) -> Ended:
@@ -161,9 +200,14 @@ class Executor(Launcher):
         resident.idle_since = now
         if resident.served < residence.max_requests:
             if ends and not resident.fault and resident.job in self._residents:
-                self._with_room[resident.program][resident] = None
+                self._lines[resident.program].with_room[resident] = None
         elif not resident.requests:
             self._retire(resident, now)
+        if ends:
+            line = self._lines[resident.program]
+            line.quick = line.quick or ends[0].seconds < _QUICK
+            self._dispatch(resident.program)
+            self._flush_residents()
         self._report_ends(ends)
 
     def _on_launcher_ends(self, batch: list[Ended]) -> None:
@@ -174,7 +218,7 @@ class Executor(Launcher):
         self._report_ends(ends)
 
     def _bury(self, resident: Resident, ended: Ended) -> list[Ended]:
-        self._with_room[resident.program].pop(resident, None)
+        self._lines[resident.program].with_room.pop(resident, None)
         resident.close()
         ended.stderr = resident.stderr
         if ended.how in ("exit", "signal") and (resident.fault or not ended.code):
