@@ -171,6 +171,7 @@ class Lease:
                 != []
             ):
                 self.wake()
+                await asyncio.sleep(0)  # the exchange goes out before the next wait does
 
     async def _beat(self) -> None:
         while True:
