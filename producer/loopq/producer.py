@@ -34,6 +34,8 @@ from loopq.store.client import DEFAULT_RETRY_FOR, Store
 from loopq.store.flow import Emit, Flow
 from loopq.store.sync_runner import SyncRunner
 
+_RECEIPT_OR_ERROR: type[Any] = object
+
 
 @lru_cache(maxsize=256)
 def _one_off_route(protocol: str) -> Route:
@@ -145,7 +147,7 @@ class BaseProducer(Bound[R]):
         yield from self._sender.send_chunks(requests, take)
         return results
 
-    @listing(object)
+    @listing(_RECEIPT_OR_ERROR)
     def send_each(self, requests: Iterable[Request | LoopqError]) -> Flow[None]:
         """As `send_many`, but it sends as you iterate over the results, and keeps none of them."""
 

@@ -139,9 +139,10 @@ class Gate(Struct, kw_only=True):
 
 
 class Grant(Struct, kw_only=True):
-    """A capability that "approve always" gave to a session."""
+    """A capability that "approve always" gave to a session. `loop` names a loop that is its own session."""
 
     capability: str
+    loop: str | None
     session: str | None
     session_id: UUID
     by: str

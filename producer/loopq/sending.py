@@ -102,10 +102,10 @@ class Sender(Generic[R]):
     def __init__(self, runner: R, max_backlog: int) -> None:
         self.runner: R = runner
         self.store = runner.store
-        self._max_backlog = max_backlog
+        self.max_backlog = max_backlog
 
     def send(self, request: Request | LoopqError) -> Flow[Receipt[R]]:
-        (verdict,) = yield from admission.admit(self.store, (request,), self._max_backlog)
+        (verdict,) = yield from admission.admit(self.store, (request,), self.max_backlog)
         if isinstance(verdict, LoopqError):
             raise verdict
         return Receipt(self.runner, verdict)
@@ -125,7 +125,7 @@ class Sender(Generic[R]):
             chunker.size = admission.BATCH * min(len(self.store.prefixes), 16) or admission.BATCH
             # The next chunk is built while the server admits this one, unless the iterable keeps us waiting.
             meanwhile = None if chunker.slow else chunker.fill
-            verdicts = yield from admission.admit(self.store, chunk, self._max_backlog, None, meanwhile)
+            verdicts = yield from admission.admit(self.store, chunk, self.max_backlog, None, meanwhile)
             results = [Receipt(self.runner, v) if isinstance(v, Admitted) else v for v in verdicts]
             failure = next((each for each in results if isinstance(each, _STOPPERS)), None)
             yield from take(results)

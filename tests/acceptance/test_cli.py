@@ -71,12 +71,16 @@ def test_no_server_is_one_line_with_no_password(site):
 
 def test_gates_and_controls(site):
     site.worker()
-    turn = site.loop().submit("gated", {"run": "a && b"})
+    turn = site.loop().submit("gated", {"run": "a && b\U000e0041"})
     gate = site.gate(site.loop())
-    assert f"{gate.gate_id}  main  gated   prod" in (shown := site.cli("gates").stdout) and '{"run":"a && b"}' in shown
+    assert (
+        f"{gate.gate_id}  main  gated   prod" in (shown := site.cli("gates").stdout)
+        and r'{"run":"a && b\udb40\udc41"}' in shown
+    )
     site.cli("approve", gate.gate_id, "--always", "--by", "ada")
     site.cli("deny", gate.gate_id, code=1)
     assert turn.wait(30).steps[0].decided_by == site.json("grants")[0]["by"] == "ada"
+    assert "loop main" in site.cli("grants").stdout
     site.cli("revoke", "prod", "--loop", "main")
     turn = site.loop().submit("gated")
     site.gate(site.loop())

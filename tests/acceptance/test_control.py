@@ -85,6 +85,16 @@ def test_shutdown_closes_a_whole_session_until_it_is_purged(site, producer):
     assert site.loop("one", session="team").submit("cat").wait(30).ok
 
 
+def test_a_session_of_one_off_loops_can_be_reopened(producer):
+    def send():
+        return producer.send(c.UserInput(command_id=uuid.uuid4()), session="team", protocol=PROTOCOL)
+
+    send(), producer.session("team").shutdown()
+    assert send().wait(0).reason == "loop_closed"
+    producer.session("team").purge()
+    assert producer.outcome(send().command_id).status == "queued"
+
+
 def test_a_process_notification_is_recorded_and_starts_no_turn(site, producer):
     id, loop = uuid.uuid4(), uuid.uuid4()
     note = c.Notification(command_id=id, session_id=loop, loop_id=loop, process_handle="h", state=3, reason=1)

@@ -8,6 +8,7 @@ from uuid import UUID
 
 import msgspec
 
+from loopq import ids
 from loopq.commands import Command, CommandError, ToolUseBlock, parse_json, unmarshal_command
 from loopq.errors import AmbiguousIdError, NotFoundError, WaitTimeoutError
 from loopq.records import UNFINISHED, Gate, Grant, LoopInfo, Message, Outcome, ProtocolStatus, Status, Step, WorkerInfo
@@ -234,9 +235,16 @@ def gates(store: Store, session: UUID | None) -> Flow[None]:
         yield from pages(store, partition, "list_gates", {}, each)
 
 
+def grant_of(row: list[str]) -> Grant:
+    """A loop that is its own session has only its own name."""
+    session_id, name = UUID(row[0]), row[1] or None
+    loop = name if name and ids.loop_id(name, None)[0] == session_id else None
+    return Grant(session_id=session_id, session=None if loop else name, loop=loop, capability=row[2], by=row[3])
+
+
 def grants(store: Store, session: UUID | None) -> Flow[None]:
     def each(row: list[str]) -> Flow[None]:
-        yield Emit(Grant(session_id=UUID(row[0]), session=row[1] or None, capability=row[2], by=row[3]))
+        yield Emit(grant_of(row))
 
     for partition in (yield from partitions(store, session)):
         yield from pages(store, partition, "list_grants", {"session": session}, each)

@@ -125,6 +125,8 @@ def purge_loops(store: Store, session: UUID | None, loop: UUID | None, idle_for:
             refs, deleted = refs[done:], deleted + count
 
     yield from _each_page_of_loops(store, session, loop, each)
+    if session and not loop:
+        yield from store.call(store.partition_of(session), "purge", {"loops": [], "session": session})
     return deleted
 
 

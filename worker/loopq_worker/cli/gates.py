@@ -67,8 +67,12 @@ def grants(shell: Shell, loop: str | None, session: str | None) -> None:
     """List the lasting grants that `approve --always` made."""
     shell.table(
         scope(shell, loop, session).grants(),
-        ["CAPABILITY", "NAME", "SESSION", "BY"],
-        lambda grant: [grant.capability, grant.session, grant.session_id, grant.by],
+        ["CAPABILITY", "TO", "BY"],
+        lambda grant: [
+            grant.capability,
+            f"loop {grant.loop}" if grant.loop else f"session {grant.session or grant.session_id}",
+            grant.by,
+        ],
         "No lasting grants.",
     )
 

@@ -27,7 +27,9 @@ RETRY_FOR = 2.0
 TABLE_PAGE = 500
 
 # Control characters, and those that reorder or hide text. A reviewer must see what will run.
-_UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\xad\u061c\u200b-\u200f\u2028-\u202e\u2060-\u2069\ud800-\udfff\ufeff]")
+_UNSAFE = re.compile(
+    "[\x00-\x1f\x7f-\x9f\xad\u061c\u200b-\u200f\u2028-\u202e\u2060-\u2069\ud800-\udfff\ufeff\U000e0000-\U000e01ef]"
+)
 
 
 class Exit(IntEnum):
@@ -38,9 +40,13 @@ class Exit(IntEnum):
     UNREACHABLE = 4
 
 
+def _escaped(match: re.Match[str]) -> str:
+    return "\\u" + match[0].encode("utf-16-be", "surrogatepass").hex(" ", 2).replace(" ", "\\u")
+
+
 def safe(value: object) -> str:
     """Text that cannot drive a terminal. Within JSON text the escapes mean what they replace."""
-    return _UNSAFE.sub(lambda match: f"\\u{ord(match[0]):04x}", str(value))
+    return _UNSAFE.sub(_escaped, str(value))
 
 
 def readable(json_text: str) -> str:

@@ -16,7 +16,7 @@ class Admitter:
     """A group is what arrives for one partition in one pass of the event loop, so no request waits for company."""
 
     def __init__(self, producer: AsyncProducer) -> None:
-        self._producer, self._runner, self._max_backlog = producer, producer._runner, producer._sender._max_backlog
+        self._producer, self._runner, self._max_backlog = producer, producer._runner, producer._sender.max_backlog
         self._groups: dict[int, tuple[list[Request], asyncio.Future[list[admission.Verdict]]]] = {}
 
     async def admit(self, request: Request) -> Sent:

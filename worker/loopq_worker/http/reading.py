@@ -139,9 +139,5 @@ async def get_gate(call: Call, gate_id: Id) -> Gate:
 @endpoint("GET", "/v1/grants", READ)
 async def list_grants(call: Call, session: Name | None = None, after: After | None = None) -> Page[Grant]:
     """The capabilities that "approve always" gave to sessions."""
-
-    def select(row: list[str]) -> Grant:
-        return Grant(session_id=UUID(row[0]), session=row[1] or None, capability=row[2], by=row[3])
-
     only = _session_id(session)
-    return await call.api.run(page(call.api.store, "list_grants", {"session": only}, only, after, select))
+    return await call.api.run(page(call.api.store, "list_grants", {"session": only}, only, after, queries.grant_of))

@@ -53,6 +53,19 @@ def make_room_for(programs: int) -> None:
         raise_descriptor_limit()
 
 
+def three_pipes() -> list[int]:
+    """The ends of stdin's, stdout's and stderr's pipes, or none of them."""
+    ends: list[int] = []
+    try:
+        for _ in range(3):
+            ends += os.pipe()
+    except OSError:
+        for end in ends:
+            os.close(end)
+        raise
+    return ends
+
+
 def exited_child() -> int:
     """A child that has exited, or 0. It is not reaped, so its pid and its group's cannot be reused yet."""
     info = (ctypes.c_int * 32)()  # Before Python 3.13, macOS has no `os.waitid`.

@@ -7,6 +7,7 @@ import selectors
 import signal
 from collections.abc import Callable
 
+from loopq_worker.launch.host import three_pipes
 from loopq_worker.launch.output import STDOUT_KEPT, STDOUT_LIMIT, Output
 from loopq_worker.launch.wire import ENDED, LINES, Message
 
@@ -51,16 +52,7 @@ class Job(Output):
 
     def open(self) -> Pipes:
         """Make the pipes, and return the program's ends, which the caller closes."""
-        ends: list[int] = []
-        try:
-            ends += os.pipe()
-            ends += os.pipe()
-            ends += os.pipe()
-        except OSError:
-            for end in ends:
-                os.close(end)
-            raise
-        stdin, self._stdin, self._stdout, stdout, self._stderr, stderr = ends
+        stdin, self._stdin, self._stdout, stdout, self._stderr, stderr = three_pipes()
         fcntl.fcntl(self._stdout, fcntl.F_SETFL, os.O_NONBLOCK)
         fcntl.fcntl(self._stderr, fcntl.F_SETFL, os.O_NONBLOCK)
         return stdin, stdout, stderr

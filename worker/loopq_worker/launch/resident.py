@@ -13,6 +13,7 @@ from contextlib import suppress
 import msgspec
 from msgspec import Raw, Struct
 
+from loopq_worker.launch.host import three_pipes
 from loopq_worker.launch.output import LINE_LIMIT, STDOUT_KEPT, TAIL, Output
 
 _CHUNK = 1 << 16
@@ -69,15 +70,7 @@ class Resident:
         self._loop = asyncio.get_running_loop()
         self._unsent, self._answers, self._line = bytearray(), bytearray(), b""
         self._congested = False
-        ends: list[int] = []
-        try:
-            for _ in range(3):
-                ends += os.pipe()
-        except OSError:
-            for end in ends:
-                os.close(end)
-            raise
-        stdin, self._stdin, self._stdout, stdout, self._stderr, stderr = ends
+        stdin, self._stdin, self._stdout, stdout, self._stderr, stderr = three_pipes()
         self.theirs = stdin, stdout, stderr
         for end in self._stdin, self._stdout, self._stderr:
             os.set_blocking(end, False)

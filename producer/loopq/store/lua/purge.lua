@@ -1,7 +1,8 @@
 -- Delete idle loops, with their evidence, transcripts and closed marks, and the bytes and reports of their commands. The
 -- commands' ids stay until they expire, so a resend is still a duplicate.
 --
--- Request: {loops, idle_ms?}: their refs; how long they must have been idle.
+-- Request: {loops, idle_ms?, session?}: their refs; how long they must have been idle; a session whose loops may all
+--   have been one-offs.
 -- Answer: {how many of the refs were dealt with, how many of those were deleted}
 --include loops
 
@@ -18,21 +19,25 @@ local function delete_results(l)
   return not l.last
 end
 
+local function delete_session_if_empty(session)
+  if call('EXISTS', P .. 'session:' .. session, P .. 'l:' .. session) > 0 then return end
+  call('SREM', P .. 'closed', 'session:' .. session)
+  call('UNLINK', P .. 'grants:' .. session)
+  call('HDEL', P .. 'granted', session)
+end
+
 local function delete_loop(ref)
   local id, session = ref:sub(1, 36), ref:sub(-36)
   call('UNLINK', P .. 'l:' .. ref, P .. 't:' .. ref, P .. 'notes:' .. ref)
   call('ZREM', P .. 'loops', ref)
   call('SREM', P .. 'closed', ref)
   call('ZREM', P .. 'session:' .. session, id)
-  if call('EXISTS', P .. 'session:' .. session, P .. 'l:' .. session) == 0 then
-    call('SREM', P .. 'closed', 'session:' .. session)
-    call('UNLINK', P .. 'grants:' .. session)
-    call('HDEL', P .. 'granted', session)
-  end
+  delete_session_if_empty(session)
 end
 
 return commit(function()
   changed()
+  if request.session then delete_session_if_empty(request.session) end
   local deleted = 0
   for i, ref in ipairs(request.loops) do
     local l = load_loop(ref)
