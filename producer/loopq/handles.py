@@ -1,5 +1,7 @@
 """Handles on one loop or one session. Making one sends nothing."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable
 from datetime import datetime
 from typing import Any

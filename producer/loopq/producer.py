@@ -1,5 +1,7 @@
 """The library's entry points. `Producer` blocks, `AsyncProducer` is awaited, and they share every method."""
 
+from __future__ import annotations
+
 from collections.abc import Collection, Iterable
 from datetime import datetime
 from functools import lru_cache

@@ -1,5 +1,7 @@
 """Sending a command later. RQ is imported only when something is scheduled."""
 
+from __future__ import annotations
+
 import functools
 import time
 from datetime import datetime, timedelta
@@ -123,7 +125,7 @@ class TimedSender(Sender[R]):
         self._rq_url = rq_url
 
     @functools.cached_property
-    def _server(self) -> "RqServer":
+    def _server(self) -> RqServer:
         from loopq.store.rq import RqServer
 
         return RqServer(self.store, self._rq_url)

@@ -1,6 +1,6 @@
 """Sending requests, and the receipts that they get."""
 
-from __future__ import annotations  # else those of inner functions are evaluated at every call
+from __future__ import annotations
 
 import getpass
 import os

@@ -1,6 +1,6 @@
 """The one way in: every command, from every interface, is admitted here."""
 
-from __future__ import annotations  # else those of inner functions are evaluated at every call
+from __future__ import annotations
 
 import os
 import time

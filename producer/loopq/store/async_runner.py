@@ -1,5 +1,7 @@
 """Runs flows on asyncio. Any number of tasks share a few connections, and waiters share one for each partition."""
 
+from __future__ import annotations
+
 import asyncio
 import os
 import time
@@ -27,7 +29,7 @@ class _Ear(asyncio.Event):
 class _Inbox:
     """One blocking read that wakes every task waiting on a partition."""
 
-    def __init__(self, runner: "AsyncRunner", partition: int) -> None:
+    def __init__(self, runner: AsyncRunner, partition: int) -> None:
         self.name = os.urandom(12).hex()
         self.waiters: defaultdict[str, set[_Ear]] = defaultdict(set)
         self.pump: asyncio.Task[None] | None = None

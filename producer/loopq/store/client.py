@@ -1,5 +1,7 @@
 """Running commands and scripts on the right server, with retries and replica confirmation."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Callable
 from typing import Any

@@ -5,6 +5,8 @@ no gaps, so a reader can tell when entries were trimmed away before it read them
 lines, so its cursor may end in `.N`: the lines already read of the entry that follows.
 """
 
+from __future__ import annotations
+
 import re
 import time
 from collections.abc import Callable, Iterable

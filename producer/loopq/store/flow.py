@@ -2,6 +2,9 @@
 
 A flow is a generator that yields the effects below and is sent their results, so its logic is written once. The sync
 and async runners carry the effects out. Consecutive `Send`s to one address use one connection.
+
+Evaluating `Flow[...]` is slow enough to show in start-up time, and at every call for an inner function. So modules
+that define flows postpone their annotations.
 """
 
 from collections.abc import Callable, Generator

@@ -1,5 +1,7 @@
 """The intake stream, to which any Redis client can add commands, and its dead letters. Both are in partition 0."""
 
+from __future__ import annotations
+
 from collections.abc import Collection
 from contextlib import suppress
 from datetime import datetime

@@ -3,6 +3,8 @@
 They are deleted where they waited only after their admission, so a crash repeats some, as duplicates.
 """
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterator, Sequence
 from uuid import UUID
 

@@ -1,5 +1,7 @@
 """Reading commands, loops, gates, grants and counts."""
 
+from __future__ import annotations
+
 import time
 from collections.abc import Callable, Iterable
 from datetime import UTC, datetime

@@ -1,5 +1,7 @@
 """The one retry policy, and the line between a transport failure and every other kind."""
 
+from __future__ import annotations
+
 import time
 from collections.abc import Callable
 

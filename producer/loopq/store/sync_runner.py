@@ -1,5 +1,7 @@
 """Runs flows on blocking sockets. One runner serves any number of threads, and a forked child."""
 
+from __future__ import annotations
+
 import os
 import time
 from collections import defaultdict, deque

@@ -1,5 +1,7 @@
 """Finding the server that holds a key: one server, a Sentinel set's primary, or a Cluster's node."""
 
+from __future__ import annotations
+
 import time
 
 from redis.crc import key_slot

@@ -1,5 +1,7 @@
 """What an operator does to stored work: resubmit, resume, revoke, migrate and purge."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from uuid import UUID

@@ -1,5 +1,7 @@
 """Blocking reads that wake a waiter or a worker, and what both runners know about idle connections."""
 
+from __future__ import annotations
+
 from typing import Any
 
 from loopq.errors import StoreError

@@ -1,5 +1,6 @@
 """The `loopq` command. A verb's module is imported only when it is used, so that `loopq submit` starts fast."""
 
+import gc
 import os
 import sys
 from importlib import import_module
@@ -52,5 +53,6 @@ def main() -> None:
             loopq(prog_name="loopq")
         finally:
             sys.stdout.flush()
+            gc.freeze()  # the collection at exit would take a tenth of a quick verb's time
     except BrokenPipeError:
         os._exit(141)  # as a shell reports SIGPIPE; a normal exit would try to flush again

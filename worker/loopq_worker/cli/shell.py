@@ -1,5 +1,7 @@
 """What every verb shares: the common options, exit codes, errors, and output for people or as JSON."""
 
+from __future__ import annotations
+
 import functools
 import re
 import sys
@@ -76,7 +78,7 @@ class Shell:
         self.code = Exit.DONE
 
     @cached_property
-    def producer(self) -> "Producer":
+    def producer(self) -> Producer:
         from loopq.producer import Producer
 
         return Producer(self.url, namespace=self.namespace, retry_for=RETRY_FOR)

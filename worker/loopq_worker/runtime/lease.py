@@ -1,6 +1,6 @@
 """One lease in one partition: the exchanges that keep it, store its turns' moves and bring it new ones."""
 
-from __future__ import annotations  # else those of inner functions are evaluated at every call
+from __future__ import annotations
 
 import asyncio
 import math
