@@ -16,9 +16,9 @@ scripts._read = lambda *arguments: read(*arguments).replace("if l.turn.marked th
 
 
 def test_the_promises_hold_through_a_short_chaos_run():
-    report = chaos.run(4000, seed=1, loops=40, pause=0.02)
+    report = chaos.run(5000, seed=1, loops=40, pause=0.02)
     assert report.problems == []
-    assert set(report.faults) == set(chaos.FAULTS) and report.statuses["performed"] > 3000
+    assert set(report.faults) == set(chaos.FAULTS) and report.statuses["performed"] > 4000
 
 
 def test_the_checker_catches_second_runs_when_recovery_ignores_start_marks(tmp_path):

@@ -1,5 +1,6 @@
 import json
 import signal
+import time
 import uuid
 
 import pytest
@@ -157,6 +158,7 @@ def test_a_second_signal_cancels_running_actions(site):
     running = site.blocker(site.loop())
     worker.process.terminate()
     until(lambda: worker.records("draining"))
+    time.sleep(0.1)  # signals that come together count as one
     worker.stop()
     outcome = running.wait(0)
     assert (outcome.status, outcome.reason, outcome.effect_possible) == ("cancelled", "worker_shutdown", True)

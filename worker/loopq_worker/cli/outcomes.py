@@ -18,6 +18,8 @@ _NEEDS_A_PERSON = {"waiting": "`loopq gates` shows what waits for a person", "he
 
 def place(item: Any) -> str:
     """A record's loop, as people named it."""
+    if item.loop_id == getattr(item, "command_id", None):
+        return "-"  # a one-off
     loop = item.loop or str(item.loop_id or "")
     return f"{item.session}/{loop}" if getattr(item, "session", None) else loop
 
@@ -29,7 +31,7 @@ def verdict(item: Any) -> str:
 def _lines(outcome: Outcome) -> Iterator[str]:
     yield f"{verdict(outcome)}  {outcome.command_id}  {outcome.action or outcome.type}"
     if outcome.loop_id not in (None, outcome.command_id):
-        yield f"  loop:     {place(outcome)} ({outcome.protocol})"
+        yield f"  loop:     {place(outcome)}" + (f" ({outcome.protocol})" if outcome.protocol else "")
     if outcome.message:
         first, *rest = outcome.message.splitlines()
         yield from [f"  message:  {first}", *(" " * 12 + line for line in rest)]

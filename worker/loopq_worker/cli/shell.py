@@ -153,7 +153,9 @@ def verb(name: str) -> Callable[[Callable[..., None]], click.Command]:
                 sys.exit(130)
             sys.exit(shell.code)
 
-        command = click.command(name)(run)
+        command = click.command(
+            name, short_help=str(function.__doc__).partition("\n")[0].partition(". ")[0].rstrip(".") + "."
+        )(run)
         command.params += [
             click.Option(["--url"], metavar="URL", help="The store. Default: LOOPQ_URL, else the embedded server."),
             click.Option(["--namespace"], metavar="NAME", help="Default: LOOPQ_NAMESPACE, else 'default'."),

@@ -31,6 +31,7 @@ from loopq_worker.runtime.worker import Worker
 START_PATIENCE = 3.0
 LAUNCHER_PATIENCE = 3.0
 RESTART_INTERVAL = 1.0
+ECHO_SECONDS = 0.02  # wrappers such as `timeout` signal both the process and its group, which is one request
 OPT_INS = {"flag": "--unconfined-bindings", "file": "unconfined_bindings in the bindings file"}
 
 
@@ -54,7 +55,7 @@ class Supervisor:
         self._runner = SyncRunner(self._store)
         self._children: list[_Child] = []
         self._births: list[tuple[float, int]] = []  # when to start which process
-        self._signals = 0
+        self._signals, self._signalled_at = 0, 0.0
         self._fatal = ""
         self._announced = False
 
@@ -103,7 +104,9 @@ class Supervisor:
                 self._hear(key.data)
             else:
                 self._bell.recv(1)
-                self._stop()
+                if time.monotonic() > self._signalled_at + ECHO_SECONDS:
+                    self._signalled_at = time.monotonic()
+                    self._stop()
         if server:
             try:
                 server.ensure_running()

@@ -32,7 +32,14 @@ local function cancel(c, ack)
 end
 effects.CancelQueuedInput, effects.CancelDelegateRequest = cancel, cancel
 
-function effects.Interrupt(c, ack)
+-- Whether the loop, or the session, has ever had a command.
+local function addressed(c, ack, l)
+  if l or not lref and call('EXISTS', P .. 'session:' .. c.session, P .. 'l:' .. c.session) > 0 then return true end
+  ignore(ack, 'not_found', lref and 'there is no such loop' or 'there is no such session')
+end
+
+function effects.Interrupt(c, ack, l)
+  if not addressed(c, ack, l) then return end
   ack.stop = 'interrupt'
   ignore(ack, 'nothing_to_stop', 'no turn was running and no machine input was queued')
   begin_sweep(c, 'interrupt', lref)
@@ -40,9 +47,7 @@ end
 
 function effects.Shutdown(c, ack, l)
   if lref and not l and item.protocol then l = create_loop(lref, item) end
-  if not (l or not lref and call('EXISTS', P .. 'session:' .. c.session, P .. 'l:' .. c.session) > 0) then
-    return ignore(ack, 'not_found', lref and 'there is no such loop' or 'there is no such session')
-  end
+  if not addressed(c, ack, l) then return end
   ack.stop, meta.closures = 'shutdown', true
   ignore(ack, 'already_closed', 'it was closed before')
   -- A one-off loop leaves nothing behind, so it needs no mark.
