@@ -275,6 +275,7 @@ def test_a_gate_can_be_found_and_approved_by_keyboard_alone(site, ui):
     page.keyboard.press("?")
     expect(page.get_by_role("dialog")).to_contain_text("Keyboard shortcuts")
     page.keyboard.press("Escape")
+    expect(page.locator("dialog")).to_have_count(0)
     page.keyboard.type("ga")
     expect(ui.button("Approve")).to_be_enabled()
     page.keyboard.press("j")

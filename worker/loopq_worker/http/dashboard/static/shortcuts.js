@@ -57,7 +57,7 @@ export function listenForShortcuts() {
   };
   let previous = null;
   addEventListener("keydown", (event) => {
-    if (event.ctrlKey || event.metaKey || event.altKey || event.target.closest?.("input, textarea, select, dialog"))
+    if (event.ctrlKey || event.metaKey || event.altKey || event.target.closest?.("input, textarea, select, dialog[open]"))
       return;
     const section = previous === "g" && SECTIONS.find(({ key }) => key === event.key);
     previous = event.key;
