@@ -177,13 +177,13 @@ def test_one_off_loops_leave_nothing_once_they_pass_retention(site, server):
     site.configure("[store]\nkeep_ids = 2\nkeep_results = 1\n")
     site.worker()
     site.run("cat")
-    keys = server.client.dbsize()
     site.producer.send_many(
         site.producer.request(PROTOCOL, "cat" if n % 2 else "nope", {"x": "x" * 4 * n}) for n in range(2000)
     )
     site.run("act", {"stderr": "a line"})
     until(lambda: site.producer.status().finished == 2002)
-    until(lambda: len(server.client.keys()) <= keys)
+    until(lambda: not server.client.keys("*-????-????-????-*"))  # none that names a command or a loop
+    assert len(server.client.keys()) < 25
     until(lambda: sum(server.client.xlen(site.key(name)) for name in ("events", "failures", "logs")) == 0)
 
 
