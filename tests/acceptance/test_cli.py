@@ -1,4 +1,5 @@
 import json
+import signal
 import subprocess
 import sys
 import tempfile
@@ -7,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from loopq import __version__
+from loopq import Producer, __version__
 from tests.support.servers import free_port
 from tests.support.site import PROTOCOL
 from tests.support.waiting import until
@@ -127,6 +128,23 @@ def test_the_last_worker_stops_the_embedded_server_and_its_data_stays(site, stat
     site.cli("approve", "--loop", "main")
     site.cli("submit", PROTOCOL, "cat", "--loop", "main", "--timeout", "20")
     third.stop()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="finds the server in /proc")
+def test_a_worker_restarts_a_killed_embedded_server_and_nothing_is_held(site, state):
+    site.env |= {"LOOPQ_URL": "", "LOOPQ_STATE_DIR": str(state)}
+    worker = site.worker()
+    site.cli("submit", PROTOCOL, "act", '{"tag": "running", "until": "go"}', "--loop", "main")
+    (behind,) = site.json("submit", PROTOCOL, "cat", "--loop", "main")
+    site.started("running")
+    worker.signal(
+        signal.SIGKILL, [pid for pid in worker.children() if "server" in Path(f"/proc/{pid}/comm").read_text()]
+    )
+    site.release()
+    with Producer(f"unix://{state}/server/redis.sock", namespace=site.namespace, retry_for=30) as producer:
+        assert producer.wait(behind["command_id"], 30).ok
+    assert site.json("status")[0]["outcomes"] == {"performed": 2}
+    worker.stop()
 
 
 def test_the_demo_shows_each_promise(site):
