@@ -45,6 +45,10 @@ def session_id(session: Name) -> tuple[UUID, str | None]:
     return id or derive(ROOT, "session:" + name), name or None
 
 
+def optional_session_id(session: Name | None) -> UUID | None:
+    return None if session is None else session_id(session)[0]
+
+
 def loop_id(loop: Name, session: UUID | None) -> tuple[UUID, str | None]:
     """A loop's id, and its name if it was given by name. Without a session, the id is that of its own session too."""
     id, name = _id_or_name(loop, "loop")

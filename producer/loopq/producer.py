@@ -180,7 +180,7 @@ class BaseProducer(Bound[R]):
     @operation
     def wait(self, command_id: Name, timeout: float | None = None, *, session: Name | None = None) -> Flow[Outcome]:
         """As `Receipt.wait`, by id."""
-        return queries.wait(self._store, ids.parse_id(command_id, "command"), _session_id(session), timeout)
+        return queries.wait(self._store, ids.parse_id(command_id, "command"), ids.optional_session_id(session), timeout)
 
     @operation
     def command(self, command_id: Name, *, session: Name | None = None) -> Flow[Command]:
@@ -230,7 +230,7 @@ class BaseProducer(Bound[R]):
     ) -> Flow[None]:
         """Actions' stderr lines: one command's, or all. With `follow` it waits for more, until that command ends."""
         if command_id is None:
-            return (yield from feed.logs(self._store, after, _session_id(session), None, follow))
+            return (yield from feed.logs(self._store, after, ids.optional_session_id(session), None, follow))
         yield from feed.command_logs(self._store, after, (yield from self._find(command_id, session)), follow)
 
     @listing(Outcome)
@@ -307,7 +307,7 @@ class BaseProducer(Bound[R]):
         return upkeep.purge_namespace(self._store)
 
     def _find(self, command_id: Name, session: Name | None) -> Flow[queries.View]:
-        return queries.find_command(self._store, ids.parse_id(command_id, "command"), _session_id(session))
+        return queries.find_command(self._store, ids.parse_id(command_id, "command"), ids.optional_session_id(session))
 
     def _reply(self, kind: Any, gate: Gate | Name, by: str | None, **fields: str) -> Flow[Receipt[R]]:
         if isinstance(gate, Gate):
@@ -318,10 +318,6 @@ class BaseProducer(Bound[R]):
             session_id, loop_id = UUID(view["session"]), UUID(view["loop"])
         route = {"session_id": session_id, "loop_id": loop_id, "gate_id": gate_id, "tool_execution_id": gate_id}
         return (yield from self._sender.control(kind(command_id=uuid4(), agency=USER, **route, **fields), Route(), by))
-
-
-def _session_id(session: Name | None) -> UUID | None:
-    return None if session is None else ids.session_id(session)[0]
 
 
 class Producer(BaseProducer[SyncRunner]):

@@ -1,12 +1,14 @@
 """What the library reads back: outcomes, loops, gates, events and counts. All encode as JSON with msgspec."""
 
 from datetime import datetime
-from typing import Any
+from typing import Any, Literal, get_args
 from uuid import UUID
 
 from msgspec import Struct
 
 UNFINISHED = ("queued", "running", "waiting", "held")
+Failure = Literal["refused", "invalid_report", "rejected", "cancelled", "lost"]
+FAILED: tuple[str, ...] = get_args(Failure)
 
 
 def _text(blocks: Any) -> str:

@@ -28,6 +28,10 @@ pack = msgspec.msgpack.Encoder().encode
 unpack = msgspec.msgpack.Decoder().decode
 
 
+def parse_info(text: bytes) -> dict[str, str]:
+    return dict(line.partition(":")[::2] for line in text.decode(errors="replace").splitlines())
+
+
 class _Namespace(msgspec.Struct):
     format: int
     partitions: int = 1
@@ -63,9 +67,15 @@ class Store:
 
     def call(self, partition: int, name: str, request: Any = None, *, confirm: bool = False) -> Flow[Any]:
         """Run a script, with retries, and give its answer."""
-        script, packed = scripts.load(name), pack(request)
+        return (yield from self.fetch(partition, scripts.load(name), request, confirm))[0]
+
+    def fetch(
+        self, partition: int, script: scripts.Script, request: Any, confirm: bool = False
+    ) -> Flow[tuple[Any, list[bytes]]]:
+        """As `call`, but it gives the attachments too."""
+        packed = pack(request)
         reply = yield from self.retry(lambda: self.script(partition, script, packed, confirm))
-        return unpack(reply[2])
+        return unpack(reply[2]), reply[3:]
 
     def script(
         self,
@@ -146,7 +156,7 @@ class Store:
             if getattr(error, "status_code", None) == "NOPERM":
                 raise StoreError(f"{label} does not let this user run INFO: add +info to its ACL") from None
             raise NotSent from (error.__cause__ if isinstance(error, NotSent) else error)
-        info = dict(line.partition(":")[::2] for line in text.decode(errors="replace").splitlines())
+        info = parse_info(text)
         mode = info.get("redis_mode") or info.get("server_mode")
         if mode == "sentinel":
             raise StoreError(f"{label} is a sentinel: use redis+sentinel://HOST:PORT/SERVICE")

@@ -9,7 +9,7 @@ from redis.exceptions import RedisError, ResponseError
 
 from loopq.errors import LoopqError, StoreError, TransportError
 from loopq.store import keys
-from loopq.store.client import CLUSTER_PARTITIONS, Store
+from loopq.store.client import CLUSTER_PARTITIONS, Store, parse_info
 from loopq.store.flow import Address, Flow, NotSent, Send
 
 SETTINGS = ("appendfsync", "no-appendfsync-on-rewrite")
@@ -80,8 +80,7 @@ class Examiner(Store):
         return self._send(key, ("GET", key), self.endpoint.timeout)
 
     def _describe(self, address: Address) -> Flow[Server]:
-        text = yield from self._ask(address, "INFO")
-        info = dict(line.partition(":")[::2] for line in (text or b"").decode(errors="replace").splitlines())
+        info = parse_info((yield from self._ask(address, "INFO")) or b"")
         settings = {}
         for name in SETTINGS:  # before Redis 7, CONFIG GET takes one name
             if reply := (yield from self._ask(address, "CONFIG", "GET", name)):

@@ -13,7 +13,7 @@ from msgspec import Meta, Struct, structs
 
 from loopq import ids
 from loopq.errors import InvalidRequestError, NotFoundError
-from loopq.records import Gate, LoopInfo, Outcome
+from loopq.records import FAILED, Gate, LoopInfo, Outcome
 from loopq.store import queries
 from loopq.store.client import Store
 from loopq.store.flow import Flow
@@ -29,7 +29,6 @@ SCRIPTS_PER_PAGE = 16
 SAMPLE_MS = 5000
 POINTS = 60
 TRANSCRIPT_BYTES = 2**18
-FAILED = ("refused", "invalid_report", "rejected", "cancelled", "lost")
 
 _Count = Annotated[int, Meta(ge=0, lt=2**53)]
 _Negated = Annotated[int, Meta(gt=-(2**53), le=0)]
@@ -240,13 +239,9 @@ def is_settled(store: Store, old: Outcome) -> Flow[bool]:
     return "detail" not in view or bool((yield from resubmission(store, old)))
 
 
-def _ref(loop: LoopInfo) -> str:
-    return str(loop.loop_id) if loop.loop_id == loop.session_id else f"{loop.loop_id}:{loop.session_id}"
-
-
 def timeline(store: Store, loop: LoopInfo, cursor: str | None, limit: int) -> Flow[View]:
     """The answer of insight_timeline.lua, with its commands as outcomes and its evidence decoded."""
-    request = {"ref": _ref(loop), "from": cursor, "limit": limit}
+    request = {"ref": queries.loop_ref(loop), "from": cursor, "limit": limit}
     answer: View = yield from store.call(store.partition_of(loop.session_id), "insight_timeline", request)
     return answer | {
         "inputs": [row(view) for view in answer["inputs"]],
@@ -268,7 +263,7 @@ def progress(store: Store, view: View, first: int) -> Flow[View]:
 def transcript(store: Store, loop: LoopInfo, end: int) -> Flow[tuple[Sequence[bytes | None], int]]:
     """The last messages before a byte offset, and the offset of the first. None stands for one that is too long."""
     partition, start = store.partition_of(loop.session_id), max(0, end - TRANSCRIPT_BYTES)
-    key = f"{store.prefixes[partition]}t:{_ref(loop)}"
+    key = f"{store.prefixes[partition]}t:{queries.loop_ref(loop)}"
     text = (yield from store.command(partition, "GETRANGE", key, start, end - 1)) if end else b""
     *lines, _ = text.split(b"\n")  # what follows the last newline is the start of a message that is too long
     if not start:
@@ -279,7 +274,7 @@ def transcript(store: Store, loop: LoopInfo, end: int) -> Flow[tuple[Sequence[by
 def output(store: Store, scope: View | LoopInfo, after: str | None, before: str | None) -> Flow[View]:
     """The answer of insight_output.lua, for a command's view or a loop, between two entry ids."""
     if isinstance(scope, LoopInfo):
-        session, request = scope.session_id, {"field": "loop", "ref": _ref(scope)}
+        session, request = scope.session_id, {"field": "loop", "ref": queries.loop_ref(scope)}
         began, ended = 0, None if scope.backlog else round(scope.active_at.timestamp() * 1000)
     else:
         session, request = UUID(scope["session"]), {"field": "command", "ref": scope["ref"]}

@@ -13,7 +13,7 @@ from msgspec import Struct
 from loopq.commands import MAX_COMMAND_BYTES
 from loopq.errors import LoopqError
 from loopq.store import scripts
-from loopq.store.client import Store, pack, unpack
+from loopq.store.client import Store, pack
 from loopq.store.flow import Emit, Flow
 from loopq.store.intake_relay import describe
 from loopq.store.queries import moment
@@ -58,9 +58,9 @@ class DeadLetter(Struct, kw_only=True):
 
 def take(store: Store, holder: str, term: float, allow: Collection[str]) -> Flow[Taken]:
     limits = {"most_bytes": MAX_ENTRY_BYTES, "most_fields": MAX_FIELDS}
-    request = pack({"holder": holder, "term": int(term * 1000), "allow": dict.fromkeys(allow, True), **limits})
-    reply = yield from store.retry(lambda: store.script(PARTITION, scripts.load("intake_take"), request, False))
-    answer, words = unpack(reply[2]), iter(reply[3:])
+    request = {"holder": holder, "term": int(term * 1000), "allow": dict.fromkeys(allow, True), **limits}
+    answer, attached = yield from store.fetch(PARTITION, scripts.load("intake_take"), request)
+    words = iter(attached)
     if answer["wait"]:
         return Taken(answer["wait"] / 1000)
     entries = [

@@ -15,7 +15,7 @@ from loopq.commands import Command, CommandError, ToolUseBlock, parse_json, unma
 from loopq.errors import AmbiguousIdError, NotFoundError, WaitTimeoutError
 from loopq.records import UNFINISHED, Gate, Grant, LoopInfo, Message, Outcome, ProtocolStatus, Status, Step, WorkerInfo
 from loopq.store import scripts
-from loopq.store.client import Store, pack
+from loopq.store.client import Store
 from loopq.store.flow import Emit, Flow, Hear, Subscribe
 from loopq.store.waiting import LISTEN_SECONDS
 
@@ -62,11 +62,11 @@ def find_command(store: Store, id: UUID, session: UUID | None, **listen: Any) ->
 
 
 def command(store: Store, view: View) -> Flow[Command]:
-    partition, request = store.partition_of(UUID(view["session"])), pack(view["ref"])
-    reply = yield from store.retry(lambda: store.script(partition, scripts.load("payload"), request, False))
-    if not reply[3]:
+    partition = store.partition_of(UUID(view["session"]))
+    _, (payload,) = yield from store.fetch(partition, scripts.load("payload"), view["ref"])
+    if not payload:
         raise NotFoundError(f"the bytes of command {view['id']} are no longer kept")
-    return unmarshal_command(reply[3])
+    return unmarshal_command(payload)
 
 
 def summary(view: View) -> Outcome:
@@ -186,10 +186,14 @@ def session_of(store: Store, loop: UUID) -> Flow[UUID]:
     return info.session_id if info else loop
 
 
+def loop_ref(loop: LoopInfo) -> str:
+    """Its name in keys, as `loop_ref` in loops.lua makes it."""
+    return str(loop.loop_id) if loop.loop_id == loop.session_id else f"{loop.loop_id}:{loop.session_id}"
+
+
 def transcript(store: Store, info: LoopInfo) -> Flow[list[Message]]:
     partition = store.partition_of(info.session_id)
-    ref = info.loop_id if info.loop_id == info.session_id else f"{info.loop_id}:{info.session_id}"
-    lines = yield from store.command(partition, "GET", f"{store.prefixes[partition]}t:{ref}")
+    lines = yield from store.command(partition, "GET", f"{store.prefixes[partition]}t:{loop_ref(info)}")
     return [Message(**parse_json(line)) for line in (lines or b"").split(b"\n") if line]
 
 

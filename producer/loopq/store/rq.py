@@ -30,7 +30,7 @@ from rq.utils import now
 
 from loopq.errors import InvalidRequestError, TransportError
 from loopq.store import endpoint, scripts
-from loopq.store.client import Store, pack, unpack
+from loopq.store.client import Store
 from loopq.store.endpoint import Endpoint
 from loopq.store.flow import Address, Flow
 from loopq.store.retry import Transient, classify
@@ -63,9 +63,7 @@ class RqServer(Store):
             "job": Job.redis_job_namespace_prefix,
         }
         yield from self.open()
-        script, packed = scripts.load(name, not grows), pack(request | {"keys": keys})
-        reply = yield from self.retry(lambda: self.script(0, script, packed, confirm))
-        return unpack(reply[2]), reply[3:]
+        return (yield from self.fetch(0, scripts.load(name, not grows), request | {"keys": keys}, confirm))
 
     def primary(self) -> Flow[Address]:
         yield from self.open()

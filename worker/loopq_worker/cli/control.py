@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from loopq.errors import InvalidRequestError, LoopqError, TransportError
-from loopq.records import Outcome
+from loopq.records import FAILED, Outcome
 from loopq_worker.cli.following import scope
 from loopq_worker.cli.outcomes import await_outcome, place, receipt_fields, show_outcome, verdict
 from loopq_worker.cli.sending import finish
@@ -21,8 +21,6 @@ from loopq_worker.cli.shell import (
     verb,
     wait_options,
 )
-
-FAILURES = ["refused", "invalid_report", "rejected", "cancelled", "lost"]
 
 dry_run_option = click.option("--dry-run", is_flag=True, help="Only show what this would touch.")
 ack_timeout_option = duration_option("--timeout", default="90s", help="How long to wait for the acknowledgement.")
@@ -82,7 +80,7 @@ def shutdown(shell: Shell, loop: str | None, session: str | None, by: str | None
 
 @verb("resubmit")
 @click.argument("id", required=False)
-@click.option("--status", type=click.Choice(FAILURES), multiple=True, help="Every input that ended so. May repeat.")
+@click.option("--status", type=click.Choice(FAILED), multiple=True, help="Every input that ended so. May repeat.")
 @click.option("--protocol", metavar="NAME", help="Only this protocol's.")
 @click.option("--action", metavar="NAME", help="Only those whose first step is this action.")
 @loop_option

@@ -11,6 +11,7 @@ from msgspec import structs
 
 from loopq.errors import LoopqError
 from loopq.jobs import Job, JobStep
+from loopq.records import FAILED
 from loopq.requests import Request
 from loopq_worker.config.nodes import Node
 from loopq_worker.config.readers import DAY, Readers, read_duration, read_protocol, read_table
@@ -27,7 +28,7 @@ INTAKE_TYPES = (
     "Shutdown",
     "SubagentResult",
 )
-STATUSES = ("performed", "refused", "invalid_report", "rejected", "cancelled", "lost")
+STATUSES = ("performed", *FAILED)
 
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 # Without croniter's "R" and "H", on whose times two schedulers would not agree.

@@ -1,14 +1,13 @@
 """Routes that read commands, loops, gates, grants and counts."""
 
 from typing import Literal
-from uuid import UUID
 
 from msgspec import Raw, Struct
 
 from loopq import ids
 from loopq.commands import marshal_command
 from loopq.errors import NotFoundError
-from loopq.records import Gate, Grant, LoopInfo, Message, Outcome, Status
+from loopq.records import Failure, Gate, Grant, LoopInfo, Message, Outcome, Status
 from loopq.requests import make_route
 from loopq.store import queries
 from loopq.store.queries import View
@@ -23,7 +22,6 @@ from loopq_worker.http.tokens import READ, Token
 LOOKUP = (404, 409)
 
 LoopState = Literal["idle", "queued", "running", "waiting", "held"]
-Failure = Literal["refused", "invalid_report", "rejected", "cancelled", "lost"]
 
 
 class Transcript(Struct):
@@ -32,10 +30,6 @@ class Transcript(Struct):
 
 def _matches(view: View, **wanted: object) -> bool:
     return all(value is None or view.get(field) == str(value) for field, value in wanted.items())
-
-
-def _session_id(session: str | None) -> UUID | None:
-    return make_route(session, None, None).session_id
 
 
 @endpoint("GET", "/v1/token")
@@ -98,7 +92,7 @@ async def list_loops(
         info = queries.loop_info(view)
         return info if protocol in (None, info.protocol) and state in (None, info.state) else None
 
-    only = _session_id(session)
+    only = ids.optional_session_id(session)
     return await call.api.run(page(call.api.store, "list_loops", {"session": only}, only, after, select))
 
 
@@ -119,7 +113,7 @@ async def list_gates(
     call: Call, session: Name | None = None, protocol: Protocol | None = None, after: After | None = None
 ) -> Page[Gate]:
     """The open gates; within a partition, oldest first."""
-    only = _session_id(session)
+    only = ids.optional_session_id(session)
 
     def select(view: View) -> Gate | None:
         return queries.gate_of(view) if _matches(view, session=only, protocol=protocol) else None
@@ -139,5 +133,5 @@ async def get_gate(call: Call, gate_id: Id) -> Gate:
 @endpoint("GET", "/v1/grants", READ)
 async def list_grants(call: Call, session: Name | None = None, after: After | None = None) -> Page[Grant]:
     """The capabilities that "approve always" gave to sessions."""
-    only = _session_id(session)
+    only = ids.optional_session_id(session)
     return await call.api.run(page(call.api.store, "list_grants", {"session": only}, only, after, queries.grant_of))

@@ -5,7 +5,7 @@
 --include views
 
 return commit(function()
-  if not meta.doubt or meta.doubt.left == 0 then return { {}, false } end
+  if not holding() then return { {}, false } end
   local views, page = {}, call('SCAN', request.after or 0, 'MATCH', P .. 'c:*', 'COUNT', 3 * BATCH)
   for _, key in ipairs(page[2]) do
     local c = isolated(load_command, key:sub(#P + 3))

@@ -5,7 +5,7 @@
 --include endings
 
 return commit(function()
-  if meta.doubt and meta.doubt.left > 0 then return 'held' end
+  if holding() then return 'held' end
   local moved, pending = 0, 0
   for _, ref in ipairs(request.loops) do
     local l = load_loop(ref)

@@ -13,7 +13,7 @@ return commit(function()
     workers[#workers + 1] = { worker.about, call('SCARD', P .. 'turns:' .. leases[i]), silent }
   end
   local doubt, hold = meta.doubt, nil
-  if doubt and doubt.left > 0 then
+  if holding() then
     hold = doubt.forgotten and 'forgotten' or doubt.awaiting and 'awaiting_workers' or 'unproven'
   end
   return { counts = call('HGETALL', P .. 'counts'), workers = workers, epoch = meta.epoch, hold = hold,

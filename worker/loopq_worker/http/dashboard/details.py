@@ -20,16 +20,12 @@ CAUSES_SHOWN = 8
 INPUTS_SHOWN = 20
 
 
-def _session(session: str | None) -> UUID | None:
-    return ids.session_id(session)[0] if session else None
-
-
 def _command(store: Store, id: str, session: str | None) -> Flow[View]:
-    return queries.find_command(store, ids.parse_id(id, "command"), _session(session))
+    return queries.find_command(store, ids.parse_id(id, "command"), ids.optional_session_id(session))
 
 
 def _loop(store: Store, id: str, session: str | None) -> Flow[LoopInfo]:
-    if not (info := (yield from queries.find_loop(store, ids.parse_id(id, "loop"), _session(session)))):
+    if not (info := (yield from queries.find_loop(store, ids.parse_id(id, "loop"), ids.optional_session_id(session)))):
         raise NotFoundError(f"there is no loop {id}; it may have been purged")
     return info
 

@@ -130,7 +130,7 @@ local function end_input(l, c, status, reason, message, step)
     save_loop(parent)
   end
   l.backlog, l.active_at = l.backlog - 1, now
-  if turn and l.next_protocol and not (meta.doubt and meta.doubt.left > 0) then switch_protocol(l) end
+  if turn and l.next_protocol and not holding() then switch_protocol(l) end
   remove_input(l, c)
   write_outcome(c, l.name, payload, status, reason, detail)
 end

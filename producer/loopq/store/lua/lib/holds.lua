@@ -23,10 +23,15 @@ local function move_counts(from, to)
   return unfinished
 end
 
+-- Whether any unfinished input is in doubt.
+local function holding()
+  return meta.doubt ~= nil and meta.doubt.left > 0
+end
+
 local function begin_epoch()
   local doubt = { since = now, upto = meta.seq, left = move_counts('queued', 'held'), durable = meta.durable }
   -- Proof about the last server says nothing of an earlier one whose work is still held.
-  doubt.forgotten = meta.doubt and meta.doubt.left > 0 or nil
+  doubt.forgotten = holding() or nil
   for _, worker in ipairs(call('ZRANGE', P .. 'workers', 0, -1)) do
     doubt.awaiting = doubt.awaiting or {}
     doubt.awaiting[worker] = true
