@@ -114,11 +114,18 @@ local function claim_turns(offers, want)
     while most > 0 do
       if looked >= 2 * BATCH or handled_bytes >= BATCH_BYTES then return false end
       flush_pushes()
-      local ref = call('LPOP', P .. 'ready:' .. queue)
-      if not ref then return true end
-      looked = looked + 1
-      local claimed = isolated(claim, ref, offer)
-      if claimed then claims[#claims + 1], refs[#refs + 1], most = claimed, ref, most - 1 end
+      local key, asked = P .. 'ready:' .. queue, most
+      local popped = call('LPOP', key, asked) or {}
+      for i, ref in ipairs(popped) do
+        if handled_bytes >= BATCH_BYTES then
+          for j = #popped, i, -1 do call('LPUSH', key, popped[j]) end
+          return false
+        end
+        local claimed = isolated(claim, ref, offer)
+        if claimed then claims[#claims + 1], refs[#refs + 1], most = claimed, ref, most - 1 end
+      end
+      looked = looked + #popped
+      if #popped < asked and not pushes[queue] then return true end
     end
     return false
   end

@@ -95,15 +95,22 @@ local function view_record(c, detail)
     effect = c.effect, ended = c.ended, detail = detail }
 end
 
+-- Redis would format a number anew for each call.
+local digits = {}
+local function in_digits(n)
+  digits[n] = digits[n] or string.format('%d', n)
+  return digits[n]
+end
+
 -- Write a command's one outcome, and wake whoever waits for it. `detail` is kept, with the bytes, for a shorter time.
 local function write_outcome(c, name, payload, status, reason, detail)
   changed()
   detail.name = name
   local packed = pack(detail)
   c.status, c.reason, c.ended, c.detail_size, c.entry = status, reason, now, #packed, nil
-  call('SET', P .. 'o:' .. c.ref, packed .. payload, 'PX', meta.keep_results)
+  call('SET', P .. 'o:' .. c.ref, packed .. payload, 'PX', in_digits(meta.keep_results))
   if c.apart then call('PEXPIRE', P .. 'b:' .. c.ref, meta.keep_results) end
-  call('SET', P .. 'c:' .. c.ref, encode_command(c), 'PX', meta.keep_ids)
+  call('SET', P .. 'c:' .. c.ref, encode_command(c), 'PX', in_digits(meta.keep_ids))
   handled_bytes = handled_bytes + #packed + #payload
   emit('outcome', c, name, c.action or c.type, status, reason)
   if c.intent and status ~= 'performed' and status ~= 'applied' and status ~= 'ignored' then

@@ -105,10 +105,11 @@ local function make_ready(l, action)
 end
 
 local function flush_pushes()
+  if not next(pushes) then return end
   local pending = pushes
   pushes = {}
   for queue, refs in pairs(pending) do
-    isolated(function() call('RPUSH', P .. 'ready:' .. queue, unpack(refs)) end)
+    isolated(call, 'RPUSH', P .. 'ready:' .. queue, unpack(refs))
   end
 end
 
@@ -142,3 +143,4 @@ local function payload_of(c)
   local entry = call('XRANGE', P .. 's:' .. loop_ref(c.loop, c.session), c.entry, c.entry)[1]
   return entry and entry[2][#entry[2]] or ''
 end
+--scope

@@ -91,3 +91,4 @@ local function commit(body)
   reply[3] = pack(answer)
   return reply
 end
+--scope

@@ -3,18 +3,20 @@
 -- A field is `wait N PROTOCOL` or `run N PROTOCOL`, and counts the turns of under 4^N milliseconds that fit no smaller
 -- bucket. With `sum` for N it holds their total milliseconds.
 
-local timings = {}
+local timings, frexp, ceil = {}, math.frexp, math.ceil
 
-local function add_time(kind, protocol, ms)
-  local _, bits = math.frexp(math.max(ms, 0))
-  local by_kind = timings[protocol] or { wait = { sum = 0 }, run = { sum = 0 } }
-  local buckets, bucket = by_kind[kind], math.ceil(bits / 2)
-  timings[protocol], buckets[bucket], buckets.sum = by_kind, (buckets[bucket] or 0) + 1, buckets.sum + math.max(ms, 0)
+local function add_time(buckets, ms)
+  if ms < 0 then ms = 0 end
+  local _, bits = frexp(ms)
+  local bucket = ceil(bits / 2)
+  buckets[bucket], buckets.sum = (buckets[bucket] or 0) + 1, buckets.sum + ms
 end
 
 local function observe(protocol, c, began_at)
-  add_time('wait', protocol, began_at - c.admitted)
-  add_time('run', protocol, now - began_at)
+  local by_kind = timings[protocol] or { wait = { sum = 0 }, run = { sum = 0 } }
+  timings[protocol] = by_kind
+  add_time(by_kind.wait, began_at - c.admitted)
+  add_time(by_kind.run, now - began_at)
 end
 
 flushes[#flushes + 1] = function()
