@@ -1,12 +1,12 @@
 import argparse
 
-from benchmarks.features import agents, capacity, scale, shapes
+from benchmarks.features import agents, capacity, scale, shapes, wide
 
 MEASURES = {
     function.__name__: function
     for function in (
         *(scale.memory, scale.million, scale.huge_operations, scale.open_gates),
-        *(shapes.sizes, shapes.turns, shapes.cancel, shapes.networks),
+        *(wide.wide, shapes.turns, shapes.cancel, shapes.networks),
         *(agents.transcripts, agents.conversations),
         *(capacity.workers, capacity.redis_cpu),
     )
@@ -14,9 +14,13 @@ MEASURES = {
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks.features")
 parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {', '.join(MEASURES)}; default: all")
-for name in parser.parse_args().names or MEASURES:
+shape_names = sorted({shape.__name__ for shape, *_ in wide.SHAPES})
+parser.add_argument("--shape", action="append", choices=shape_names, help="for `wide`: only this shape; may repeat")
+parser.add_argument("--shrink", type=int, default=1, metavar="N", help="for `wide`: divide the sizes by this")
+options = parser.parse_args()
+for name in options.names or MEASURES:
     if name not in MEASURES:
         parser.error(f"there is no measure {name!r}")
     print(f"\n{name}: {MEASURES[name].__doc__}", flush=True)
-    for what, figure in MEASURES[name]():
+    for what, figure in wide.wide(options.shrink, options.shape) if name == "wide" else MEASURES[name]():
         print(f"  {what:<62} {figure}", flush=True)

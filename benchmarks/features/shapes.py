@@ -1,35 +1,11 @@
-"""The same work in other shapes, through the library, the command line and HTTP."""
+"""Drains of other shapes, and on other networks."""
 
-import json
 import statistics
 import time
 
-from benchmarks.features.rig import PROTOCOL, SMALL, Rig, median_ms
-from tests.support.http import Served
+from benchmarks.features.rig import SMALL, Rig, median_ms
 from tests.support.proxy import Proxy
 from tests.support.servers import Cluster
-
-
-def sizes():
-    """submit to outcome, by the size of the arguments"""
-    with Rig() as rig, Served(rig.site) as http:
-        rig.worker()
-        for name, size in ("200 B", 200), ("100 KB", 100_000), ("800 KB", 800_000), ("8 MB", 8_000_000):
-            arguments = {"rows": [{"n": n, "text": "x" * 80} for n in range(size // 105)]}
-            text = json.dumps(arguments)
-            body = json.dumps({"protocol": PROTOCOL, "action": "swallow", "arguments": arguments})
-
-            def library(arguments=arguments):
-                assert rig.producer.submit(PROTOCOL, "swallow", arguments).wait().ok
-
-            def cli(text=text):
-                rig.site.cli("submit", PROTOCOL, "swallow", "-", "--wait", stdin=text)
-
-            def web(body=body):
-                id = http.post("/v1/submit", body.encode()).json()["command_id"]
-                assert http.get(f"/v1/commands/{id}", wait=30).json()["status"] == "performed"
-
-            yield name, "; ".join(f"{way.__name__} {median_ms(way, 7):,.1f} ms" for way in (library, cli, web))
 
 
 def turns():
