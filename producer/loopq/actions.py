@@ -92,6 +92,15 @@ class Action(Generic[P, T]):
         given = {name: value for name, value in given.items() if value is not msgspec.UNSET}
         return self.function(**given, **({self._context: decoded.context} if self._context else {}))  # type: ignore[call-arg]
 
+    def perform(self, stdin: bytes | msgspec.Raw) -> bytes:
+        """Run the function to its end, and give its report."""
+        result = self.invoke(stdin)
+        if inspect.iscoroutine(result):
+            import asyncio
+
+            result = asyncio.run(result)
+        return encode_report(result)
+
 
 def action(function: Callable[P, T]) -> Action[P, T]:
     """Make a function, sync or async, an action.
@@ -146,12 +155,7 @@ def main(*actions: Action[Any, Any]) -> NoReturn:
             serve(chosen, report)
             sys.exit(0)
         try:
-            result = chosen.invoke(sys.stdin.buffer.read())
-            if inspect.iscoroutine(result):
-                import asyncio
-
-                result = asyncio.run(result)
-            report.write(encode_report(result))
+            report.write(chosen.perform(sys.stdin.buffer.read()))
         except Exception as error:
             sys.exit(explain(error))
     sys.exit(0)

@@ -1,16 +1,15 @@
 """Serves a `loopq.action` function as a resident program: requests and answers as JSON lines."""
 
-import asyncio
 import ctypes
 import inspect
 import io
 import os
+import select
 import signal
 import sys
 import threading
-from collections.abc import Callable
+import time
 from contextvars import ContextVar
-from queue import SimpleQueue
 from typing import Any, BinaryIO
 
 import msgspec
@@ -19,6 +18,8 @@ from msgspec import Raw
 from loopq.actions import Action, encode_report, explain
 
 CANCELLED = 143  # as a shell reports SIGTERM
+LINE_CHARS = 8192
+WATCH_PAUSE = 0.002
 
 
 class _Line(msgspec.Struct):
@@ -29,6 +30,9 @@ class _Line(msgspec.Struct):
 
     def stdin(self) -> bytes | Raw:
         return b'{"arguments":%b,"context":%b}' % (self.arguments, self.context) if self.context else self.arguments
+
+
+_decode = msgspec.json.Decoder(_Line).decode
 
 
 class _Cancelled(BaseException):
@@ -54,9 +58,10 @@ class _TaggedStderr(io.TextIOWrapper):
     def write(self, text: str) -> int:
         if not (speaker := _speaker.get()):
             return super().write(text)
-        *lines, speaker.partial = (speaker.partial + text).split("\n")
+        *lines, rest = (speaker.partial + text).split("\n")
+        speaker.partial = rest[:LINE_CHARS]
         for line in lines:
-            tagged = {"id": speaker.id, "line": line[:8192].encode(errors="backslashreplace").decode()}
+            tagged = {"id": speaker.id, "line": line[:LINE_CHARS].encode(errors="backslashreplace").decode()}
             self.buffer.write(msgspec.json.encode(tagged) + b"\n")
         self.buffer.flush()
         return len(text)
@@ -66,20 +71,20 @@ class _Server:
     def __init__(self, action: Action[Any, Any], answers: BinaryIO) -> None:
         self._action, self._answers = action, answers
         # The requests get a descriptor of their own, so that no child process can read them.
-        self._requests = os.fdopen(os.dup(0), "rb")
+        self._requests = os.dup(0)
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        self._unread, self._ended = bytearray(), False
         sys.stdout = sys.stderr = _TaggedStderr()
 
-    def listen(self, on_line: Callable[[_Line | None], object]) -> None:
-        def read() -> None:
-            try:
-                for line in self._requests:
-                    on_line(decode(line))
-            finally:
-                on_line(None)
-
-        decode = msgspec.json.Decoder(_Line).decode
-        threading.Thread(target=read, daemon=True).start()
+    def read(self) -> list[_Line]:
+        """Wait for input, and give the lines that it completes."""
+        data = os.read(self._requests, 1 << 16)
+        self._unread += data if data else b"\n"
+        self._ended = not data
+        if data and b"\n" not in data:
+            return []
+        *lines, self._unread = self._unread.split(b"\n")
+        return [_decode(line) for line in lines if line]
 
     def answer(self, id: int, status: int, report: bytes = b"null") -> None:
         if (speaker := _speaker.get()) and speaker.partial:
@@ -90,7 +95,7 @@ class _Server:
 
 
 def _status(error: BaseException) -> int:
-    if isinstance(error, _Cancelled | asyncio.CancelledError):
+    if isinstance(error, _Cancelled):
         return CANCELLED
     if not isinstance(error, SystemExit):
         return explain(error)
@@ -101,56 +106,91 @@ def _status(error: BaseException) -> int:
 
 
 class _AsyncServer(_Server):
-    async def serve(self) -> None:
-        loop, ended = asyncio.get_running_loop(), asyncio.Event()
+    def serve(self) -> None:
+        import asyncio  # half of a program's start, so a sync one goes without
+
         tasks: dict[int, asyncio.Task[None]] = {}
 
-        def take(line: _Line | None) -> None:
-            if not line:
-                ended.set()
-            elif not line.cancel:
-                tasks[line.id] = loop.create_task(self._run(line))
-                tasks[line.id].add_done_callback(lambda _: tasks.pop(line.id))
-            elif task := tasks.get(line.id):
-                loop.call_soon(task.cancel)  # after its first step, so that it is there to answer
+        async def run(line: _Line) -> None:
+            _speaker.set(_Speaker(line.id))
+            try:
+                status, report = 0, encode_report(await self._action.invoke(line.stdin()))
+            except BaseException as error:
+                status, report = CANCELLED if isinstance(error, asyncio.CancelledError) else _status(error), b"null"
+            del tasks[line.id]
+            self.answer(line.id, status, report)
 
-        self.listen(lambda line: loop.call_soon_threadsafe(take, line))
-        await ended.wait()
-        await asyncio.gather(*tasks.values())
+        async def listen() -> None:
+            loop, ended = asyncio.get_running_loop(), asyncio.Event()
 
-    async def _run(self, line: _Line) -> None:
-        _speaker.set(_Speaker(line.id))
-        try:
-            status, report = 0, encode_report(await self._action.invoke(line.stdin()))
-        except BaseException as error:
-            status, report = _status(error), b"null"
-        self.answer(line.id, status, report)
+            def take() -> None:
+                for line in self.read():
+                    if not line.cancel:
+                        tasks[line.id] = loop.create_task(run(line))
+                    elif task := tasks.get(line.id):
+                        loop.call_soon(task.cancel)  # after its first step, so that it is there to answer
+                if self._ended:
+                    loop.remove_reader(self._requests)
+                    ended.set()
+
+            loop.add_reader(self._requests, take)
+            await ended.wait()
+            await asyncio.gather(*tasks.values())
+
+        asyncio.run(listen())
 
 
 class _SyncServer(_Server):
-    """A request runs on the main thread whenever that is free, as it would in a process of its own."""
+    """A request runs on the main thread whenever that is free, as it would in a process of its own.
+
+    The main thread reads its own requests, since a hand-over between threads would cost more than a quick function.
+    It holds `_reading` except while it runs one, and only then does a second thread read.
+    """
 
     def serve(self) -> None:
-        self._main: SimpleQueue[_Line | None] = SimpleQueue()
         self._main_id: int | None = None
         self._threads: dict[int, int | None] = {}  # each request in flight, to its thread once it has begun
         self._cancelled: set[int] = set()
-        self._lock = threading.Lock()
+        self._lock, self._reading = threading.Lock(), threading.Lock()
         signal.signal(signal.SIGUSR1, self._interrupt_main)
-        self.listen(self._take)
-        while line := self._main.get():
-            self._run(line)
+        self._reading.acquire()
+        threading.Thread(target=self._watch, daemon=True).start()
+        while not self._ended:
+            if line := self._take():
+                self._reading.release()
+                ending = self._run(line)
+                self._reading.acquire()  # before the answer, so that the request which follows it is read here
+                self._main_id = None
+                self.answer(*ending)
+        for thread in threading.enumerate():
+            if not thread.daemon and thread is not threading.current_thread():
+                thread.join()
 
-    def _take(self, line: _Line | None) -> None:
-        if not line:
-            return self._main.put(None)
-        if line.cancel:
-            return self._cancel(line.id)
-        self._threads[line.id] = None
-        if self._main_id is None:
-            self._main_id = line.id
-            return self._main.put(line)
-        return threading.Thread(target=self._run, args=(line,), daemon=False).start()
+    def _watch(self) -> None:
+        while not self._ended:
+            select.select([self._requests], [], [])
+            if not self._reading.acquire(blocking=False):
+                time.sleep(WATCH_PAUSE)
+                continue
+            try:
+                if select.select([self._requests], [], [], 0)[0]:
+                    self._take()
+            finally:
+                self._reading.release()
+
+    def _take(self) -> _Line | None:
+        """Read, and give the request that the main thread is to run, if there is one."""
+        for_main = None
+        for line in self.read():
+            if line.cancel:
+                self._cancel(line.id)
+                continue
+            self._threads[line.id] = None
+            if self._main_id is None:
+                self._main_id, for_main = line.id, line
+            else:
+                threading.Thread(target=lambda line: self.answer(*self._run(line)), args=(line,), daemon=False).start()
+        return for_main
 
     def _cancel(self, id: int) -> None:
         with self._lock:
@@ -166,14 +206,14 @@ class _SyncServer(_Server):
         if self._main_id in self._cancelled and self._threads.get(self._main_id):
             raise _Cancelled
 
-    def _run(self, line: _Line) -> None:
+    def _run(self, line: _Line) -> tuple[int, int, bytes]:
         id, status, report = line.id, CANCELLED, b"null"
         _speaker.set(_Speaker(id))
         try:
             try:
                 self._threads[id] = threading.get_ident()
                 if id not in self._cancelled:
-                    status, report = 0, encode_report(self._action.invoke(line.stdin()))
+                    status, report = 0, self._action.perform(line.stdin())
             finally:
                 with self._lock:
                     self._threads[id] = None  # from here on no cancel is raised
@@ -181,16 +221,8 @@ class _SyncServer(_Server):
             status = status and _status(error)
         del self._threads[id]
         self._cancelled.discard(id)
-        if id == self._main_id:
-            self._main_id = None
-        self.answer(id, status, report)
+        return id, status, report
 
 
 def serve(action: Action[Any, Any], answers: BinaryIO) -> None:
-    if inspect.iscoroutinefunction(action.function):
-        asyncio.run(_AsyncServer(action, answers).serve())
-    else:
-        _SyncServer(action, answers).serve()
-        for thread in threading.enumerate():
-            if not thread.daemon and thread is not threading.current_thread():
-                thread.join()
+    (_AsyncServer if inspect.iscoroutinefunction(action.function) else _SyncServer)(action, answers).serve()

@@ -7,7 +7,7 @@ from tests.support.site import BINDINGS, DOCUMENT, PROTOCOL, evidence
 from tests.support.waiting import alive, until
 
 FUNCTIONS = """
-import asyncio, os, threading, time
+import asyncio, functools, os, threading, time
 from loopq import Context, action, progress
 from loopq.actions import main
 
@@ -38,7 +38,19 @@ async def awaiting(tag: str = "-", wait: bool = False, fail: bool = False):
 def placed(context: Context):
     return {"loop": context.loop}
 
-main(blocking, awaiting, placed)
+@action
+@functools.wraps(awaiting.function)
+def wrapped(**arguments):
+    return awaiting(**arguments)
+wrapped.name = "wrapped"
+
+@action
+def dots(pad: str):
+    for _ in range(200_000):
+        print("." * 1000, end="")
+    return {"size": len(pad)}
+
+main(blocking, awaiting, placed, wrapped, dots)
 """
 RAW = """
 import json, os, sys
@@ -145,6 +157,24 @@ def test_one_program_serves_many_at_once_and_a_cancel_leaves_the_others_alone(si
         ('{"id":"t9"}', {"id": "t9"}),
     ]
     assert site.run("act").report == {"pid": site.started("t0"), "main": True}
+
+
+def test_requests_that_come_one_at_a_time_all_run_on_the_main_thread(site, resident):
+    resident("blocking")
+    receipts = [site.loop().submit("act") for _ in range(200)]
+    assert all(receipt.wait(30).report["main"] for receipt in receipts)
+
+
+def test_an_async_function_behind_a_plain_decorator_is_awaited(site, resident):
+    resident("wrapped")
+    assert site.run("act", {"tag": "t"}).report == {"pid": site.started("t"), "main": True}
+
+
+def test_a_long_request_is_read_whole_and_an_endless_line_of_output_is_cut(site, resident):
+    resident("dots")
+    receipt = submit(site, pad="x" * 1_000_000)
+    assert receipt.wait(30).report == {"size": 1_000_000}
+    assert [line.text for line in receipt.logs()] == ["." * 8192]
 
 
 def test_a_resident_action_gets_its_context_and_can_be_tried(site, resident):
