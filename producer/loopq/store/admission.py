@@ -174,7 +174,9 @@ def _admit_control(store: Store, partition: int, request: ControlRequest) -> Flo
     return _verdict(store, request, answer, ())
 
 
-def _verdict(store: Store, request: Request, answer: list[Any], unserved: Sequence[str]) -> Verdict:
+def _verdict(store: Store, request: Request, answer: int | list[Any], unserved: Sequence[str]) -> Verdict:
+    if isinstance(answer, int):
+        return Admitted(request, answer, False, request.protocol, request.protocol not in unserved)
     if answer[0] == "admitted":
         return Admitted(request, answer[1], answer[2], answer[3] or None, answer[3] not in unserved)
     loop = request.loop or str(request.loop_id)

@@ -39,7 +39,7 @@ class Offer(Struct, gc=False, omit_defaults=True):
     driver: str | None = None
 
 
-class EndedStep(Struct, gc=False):
+class EndedStep(Struct, array_like=True, gc=False):
     action: str
     status: str
     reason: str | None
@@ -47,7 +47,7 @@ class EndedStep(Struct, gc=False):
     record: str
 
 
-class Ending(Struct, gc=False, omit_defaults=True):
+class Ending(Struct, array_like=True, gc=False):
     status: str
     reason: str | None = None
     message: str | None = None
@@ -76,7 +76,7 @@ class Hosted(Struct, gc=False):
     noted: int | None = None
 
 
-class Advance(Struct, gc=False, omit_defaults=True):
+class Advance(Struct, array_like=True, gc=False):
     """One turn's move. With no `ending`, `start` or `gate`, the turn goes back to the queue at `cursor`."""
 
     loop: str
@@ -91,6 +91,8 @@ class Advance(Struct, gc=False, omit_defaults=True):
     start: bool = False
     gate: GateRequest | None = None
     hosted: Hosted | None = None
+    payload: str | None = None
+    """With an `ending`, a small command's bytes. They are kept with its outcome, and this spares Redis a lookup."""
 
     def size(self) -> int:
         size = sum([len(step.record) for step in self.steps]) + (len(self.gate.arguments) if self.gate else 0)
@@ -121,7 +123,6 @@ class Exchange(Struct, gc=False):
     renew: bool
     want: int
     offers: list[Offer]
-    advances: list[Advance]
     output: list[Lines]
     draining: bool
     retries: int
@@ -161,8 +162,8 @@ class Claim(Struct, array_like=True, gc=False):
     session_name: str
     cursor: int
     marked: bool
-    evidence: str
-    conclusions: tuple[str, ...]
+    evidence: str = ""
+    conclusions: tuple[str, ...] = ()
     hosting: Hosting | None = None
 
 
@@ -193,9 +194,12 @@ def join(store: Store, partition: int, request: Join) -> Flow[Joined]:
     return msgspec.msgpack.decode((yield from _once(store, partition, "join", request, True))[2], type=Joined)
 
 
-def exchange(store: Store, partition: int, request: Exchange) -> Flow[tuple[Exchanged, list[bytes]]]:
+def exchange(
+    store: Store, partition: int, request: Exchange, advances: list[Advance]
+) -> Flow[tuple[Exchanged, list[bytes]]]:
     """Gives the answer, and each claim's bytes."""
-    reply = yield from _once(store, partition, "exchange", request, True)
+    arguments = pack(request), b"".join(map(pack, advances))
+    reply = yield from store.script(partition, scripts.load("exchange"), arguments, True)
     return _decode(reply[2]), reply[3:]
 
 

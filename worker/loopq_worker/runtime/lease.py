@@ -105,9 +105,7 @@ class Lease:
         want = 0 if self.output or self.advances else min(self._slots.reserve(self), BATCH)
         retries, self._store.retries = self._store.retries, 0
         offers = self._slots.offers()
-        request = Exchange(
-            self.id, self._seq, self._epoch, self._seen, False, want, offers, advances, output, False, retries
-        )
+        request = Exchange(self.id, self._seq, self._epoch, self._seen, False, want, offers, output, False, retries)
         sent_at, self._unconfirmed = 0.0, bool(advances)
 
         def attempt() -> Flow[tuple[Exchanged, list[bytes]]]:
@@ -116,7 +114,7 @@ class Lease:
             request.renew = sent_at >= self._renewed_at + self._worker.options.beat * 0.9
             request.draining = self._worker.draining
             try:
-                return (yield from exchange.exchange(self._store, self.partition, request))
+                return (yield from exchange.exchange(self._store, self.partition, request, advances))
             except (Transient, StoreError):
                 request.want = 0  # the free slots must not wait for this partition
                 self._slots.settle(self, more=False, limited=False)

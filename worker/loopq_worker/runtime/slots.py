@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from loopq_worker.runtime.lease import Lease
 
 LINES_BYTES = 16 << 10
+RETURNED_BYTES = 1024  # Redis finds larger bytes for itself sooner than it reads them from us
 
 
 class Held(Struct, gc=False):
@@ -27,6 +28,7 @@ class Held(Struct, gc=False):
 
     turn: Turn
     lease: "Lease"
+    payload: str | None
     job: int = 0
     limit: tuple[str, str] | None = None
 
@@ -114,7 +116,7 @@ class Slots:
             if isinstance(turn, Advance):
                 self._store(lease, claim, turn)
                 continue
-            held = lease.turns[claim.ref] = Held(turn, lease)
+            held = lease.turns[claim.ref] = Held(turn, lease, payload.decode() if len(payload) <= RETURNED_BYTES else None)
             turn.stop = stops.get(claim.ref) or self._stop
             self._free -= 1
             self._apply(held, _moved(turn, turn.begin, now), now, claim.marked)
@@ -152,6 +154,8 @@ class Slots:
             return self._start(held, "", [], now)
         if not move.start:
             self._release(held)
+        if move.ending:
+            move.payload = held.payload
         return self._store(held.lease, turn.claim, move)
 
     def _store(self, lease: "Lease", claim: Claim, move: Advance) -> None:

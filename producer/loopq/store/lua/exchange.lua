@@ -1,10 +1,10 @@
 -- Store what a worker has done, and give it as many new turns as it has free slots.
 --
--- Request: {worker, seq, epoch, seen, renew, draining, want, offers, advances, output, retries}
+-- Request: {worker, seq, epoch, seen, renew, draining, want, offers, output, retries}
 --   seq       a resend of the last exchange changes nothing, and is answered from what that exchange left
 --   epoch     with `seen`: the count of changes that the worker has had confirmed
---   advances  for each turn that moved: its ended steps, the loop's evidence, and what comes next
 --   output    lines that running actions wrote to stderr
+-- ARGV[2] holds an item for each turn that moved: its ended steps, the loop's evidence, and what comes next.
 -- Answer: {fenced} if the lease is gone; else {now, epoch, changes, claims, starts, stops, more, limited, chores,
 --   mail, faults}.
 --   Each claim's bytes are attached. A turn that asked to start a step and is not in `starts` has left the worker.
@@ -12,6 +12,7 @@
 --include workers
 --include claims
 --include admission
+--include items
 
 local CHORES_MS = 250 -- however many workers there are, one is asked at most this often
 local id, seq = request.worker, request.seq
@@ -81,34 +82,36 @@ local function store_hosting(l, hosted)
   end
 end
 
-local function advance(move)
-  local l = load_loop(move.loop)
-  if not (l and l.current == move.ref and l.turn and l.turn.worker == id) then return nil end
-  local c, turn, steps, ending = load_command(move.ref), l.turn, move.steps, move.ending
+local function advance(loop, ref, steps, evidence, conclusions, reached, ending, cursor, action, start, gate, hosted,
+                       payload)
+  local l = load_loop(loop)
+  if not (l and l.current == ref and l.turn and l.turn.worker == id) then return nil end
+  local c, turn, last = load_command(ref), l.turn, nil
   changed()
   save_loop(l)
   turn.marked = nil
-  local last = ending and steps[#steps]
-  last = last and #last.record <= INLINE_BYTES and last or nil -- it is kept within the outcome
-  for _, step in ipairs(steps) do
-    turn.effect, turn.approval, turn.reply = turn.effect or step.effect, nil, nil
-    turn.known = turn.known or step.reason ~= 'unknown_action' and step.action
-    if step ~= last then turn.recorded = call('RPUSH', P .. 'steps:' .. c.ref, step.record) end
-    emit('step_ended', c, l.name, step.action, step.status, step.reason)
+  for i = 1, #steps do
+    local name, status, reason, effect, record = unpack(steps[i], 1, 5)
+    turn.effect, turn.approval, turn.reply = turn.effect or effect, nil, nil
+    turn.known = turn.known or reason ~= 'unknown_action' and name
+    if ending and i == #steps and #record <= INLINE_BYTES then
+      last = record -- it is kept within the outcome
+    else
+      turn.recorded = call('RPUSH', P .. 'steps:' .. ref, record)
+    end
+    emit('step_ended', c, l.name, name, status, reason)
   end
-  if move.evidence then
-    l.evidence, l.conclusions = move.evidence, move.conclusions
-    for _, conclusion in ipairs(move.reached or {}) do emit('concluded', c, l.name, nil, nil, conclusion) end
+  if evidence then
+    l.evidence, l.conclusions = evidence, conclusions
+    for _, conclusion in ipairs(reached or {}) do emit('concluded', c, l.name, nil, nil, conclusion) end
   end
-  if move.hosted then store_hosting(l, move.hosted) end
-  if ending then
-    return end_input(l, c, ending.status, ending.reason, ending.message, last and last.record)
-  end
+  if hosted then store_hosting(l, hosted) end
+  if ending then return end_input(l, c, ending[1], ending[2], ending[3], last, payload) end
 
-  turn.step, turn.action, turn.known = move.cursor, move.action, turn.known or move.action
-  if turn.stop or not (move.start or move.gate) then return requeue_turn(l, c) end
-  if not move.start then return open_gate(l, c, move.gate) end
-  return start_step(l, c, move.gate)
+  turn.step, turn.action, turn.known = cursor, action, turn.known or action
+  if turn.stop or not (start or gate) then return requeue_turn(l, c) end
+  if not start then return open_gate(l, c, gate) end
+  return start_step(l, c, gate)
 end
 
 -- Entries are numbered without gaps, as events are.
@@ -153,7 +156,7 @@ return commit(function()
     worker.seq = seq
     save_worker(id, worker)
     for _, lines in ipairs(request.output) do isolated(store_lines, lines) end
-    for _, move in ipairs(request.advances) do answer.starts[#answer.starts + 1] = isolated(advance, move) end
+    each_item(ARGV[2], 13, function(...) answer.starts[#answer.starts + 1] = isolated(advance, ...) end)
     handled_bytes = 0
     if request.retries > 0 then redis.pcall('HINCRBY', P .. 'timings', 'retries', request.retries) end
     if request.draining then

@@ -125,5 +125,5 @@ local function admit_input(terms, nonce, id, session, loop, protocol, name, sess
   if l.state == 'waiting' and l.turn.gate.yields and c.user and c.type == 'UserInput' then
     load_gates().reject(l, load_command(l.current), 'new input', 'the user sent new input instead of a reply')
   end
-  return receipt_for(c, false)
+  return c.protocol == protocol and c.seq or receipt_for(c, false)
 end

@@ -34,7 +34,7 @@ end
 
 -- The ends of background actions that the loop has yet to take in, as note and sequence number in turn.
 local function notes_of(l)
-  return l.notes and call('ZRANGE', P .. 'notes:' .. l.ref, 0, -1, 'WITHSCORES') or {}
+  return l.notes and call('ZRANGE', P .. 'notes:' .. l.ref, 0, -1, 'WITHSCORES') or NONE
 end
 
 -- What only drivers and background actions need.
@@ -55,8 +55,9 @@ local function describe_claim(l, c, payload, offer)
   local turn = l.turn
   local hosting = (offer.driver or offer.background or l.notes or c.link) and describe_hosting(l, c, offer) or nil
   attach(payload)
-  return { c.ref, l.ref, l.protocol, l.name or '', l.session_name or '', turn.step, turn.marked or false,
-    l.evidence or '', l.conclusions or {}, hosting }
+  local claim = { c.ref, l.ref, l.protocol, l.name or '', l.session_name or '', turn.step, turn.marked or false }
+  if l.evidence or hosting then claim[8], claim[9], claim[10] = l.evidence or '', l.conclusions or NONE, hosting end
+  return claim
 end
 
 -- Give one loop's turn to the worker, unless it must wait or end. `offer` is what the worker says of this protocol:

@@ -100,7 +100,7 @@ local function end_turn(l, c, status, reason, message)
     close_calls(l, turn.calls, status, reason, message)
     if l.once then call('PEXPIRE', P .. 't:' .. l.ref, meta.keep_results) end
   end
-  for _, ref in ipairs(turn.stops or {}) do
+  for _, ref in ipairs(turn.stops or NONE) do
     local ack = load_ack(ref)
     ack.pending = ack.pending - 1
     if status == 'cancelled' then note_touched(ack, c.id) end
@@ -109,10 +109,11 @@ local function end_turn(l, c, status, reason, message)
   observe(l.protocol, c, turn.began_at)
 end
 
--- Give an unfinished input its outcome, and let its loop go on. `step` is the record of its last step, if any.
-local function end_input(l, c, status, reason, message, step)
-  local payload = c.apart and '' or payload_of(c)
-  local detail = { message = message, step = step, session_name = l.session_name }
+-- Give an unfinished input its outcome, and let its loop go on. `step` is the record of its last step, if any, and
+-- `payload` its bytes, if they are at hand.
+local function end_input(l, c, status, reason, message, step, payload)
+  payload = c.apart and '' or payload or payload_of(c)
+  local detail = { message = message, step = step, session_name = l.session_name, name = l.name }
   local turn = l.current == c.ref and l.turn
   c.protocol = l.protocol
   count(l.protocol, state_of(c, l), -1)

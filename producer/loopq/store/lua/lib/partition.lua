@@ -11,6 +11,7 @@ local BATCH_BYTES = 2 ^ 20 -- a script takes on no further payload once it has h
 local INLINE_BYTES = 4096
 local RETRY_SLACK_MS = 1000 -- a retry is timed on the producer's clock, and this covers its way here
 local LOG_ENTRY_BYTES = 150 -- about what an entry of `logs` takes besides its text
+local NONE = {}
 local call, pack, unpack_all = redis.call, cmsgpack.pack, cmsgpack.unpack
 local P = KEYS[1]:sub(1, -5)
 local request = unpack_all(ARGV[1])
