@@ -133,7 +133,11 @@ class _AsyncServer(_Server):
                     loop.remove_reader(self._requests)
                     ended.set()
 
-            loop.add_reader(self._requests, take)
+            try:
+                loop.add_reader(self._requests, take)
+            except PermissionError:  # epoll refuses a plain file, which never keeps a reader waiting
+                while not self._ended:
+                    take()
             await ended.wait()
             await asyncio.gather(*tasks.values())
 

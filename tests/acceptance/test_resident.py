@@ -1,4 +1,6 @@
+import json
 import signal
+import subprocess
 import sys
 
 import pytest
@@ -175,6 +177,15 @@ def test_a_long_request_is_read_whole_and_an_endless_line_of_output_is_cut(site,
     receipt = submit(site, pad="x" * 1_000_000)
     assert receipt.wait(30).report == {"size": 1_000_000}
     assert [line.text for line in receipt.logs()] == ["." * 8192]
+
+
+@pytest.mark.parametrize("function", ["blocking", "awaiting"])
+def test_a_program_answers_all_that_it_was_sent_before_it_exits(site, function):
+    (requests := site.folder / "requests").write_text('{"id": 1, "arguments": {}}\n{"id": 2, "arguments": {}}')
+    with requests.open() as stdin:
+        command = [sys.executable, "-c", FUNCTIONS, function, "--resident"]
+        lines = subprocess.check_output(command, stdin=stdin, cwd=site.folder, timeout=30).splitlines()
+    assert sorted((answer["id"], answer["status"]) for answer in map(json.loads, lines)) == [(1, 0), (2, 0)]
 
 
 def test_a_resident_action_gets_its_context_and_can_be_tried(site, resident):
