@@ -3,13 +3,12 @@
 from functools import partial
 from typing import Any
 
-import msgspec
 from msgspec import Struct
 from redis.exceptions import RedisError, ResponseError
 
 from loopq.errors import LoopqError, StoreError, TransportError
-from loopq.store import keys
-from loopq.store.client import CLUSTER_PARTITIONS, Store, parse_info
+from loopq.store import checks, keys
+from loopq.store.client import Store
 from loopq.store.flow import Address, Flow, NotSent, Send
 
 SETTINGS = ("appendfsync", "no-appendfsync-on-rewrite")
@@ -33,10 +32,6 @@ class Survey(Struct):
     exists: bool
 
 
-class _Partitions(Struct):
-    partitions: int = 1
-
-
 class Examiner(Store):
     """A store that notes what is wrong with a server, and goes on."""
 
@@ -46,18 +41,13 @@ class Examiner(Store):
 
     def survey(self) -> Flow[Survey]:
         """Raises TransportError or StoreError if not even the namespace's record can be read."""
-        record_key = keys.namespace_record(self.namespace)
         try:
-            home, record = yield from self.retry(partial(self._read, record_key))
+            home, record = yield from self.retry(partial(self._read, keys.namespace_record(self.namespace)))
         except StoreError as error:  # such as a sentinel's, whose refusal says more than "unknown command"
             raise StoreError(next(iter(self._refusals.values()), str(error))) from None
         described = {home: (yield from self.retry(partial(self._describe, home)))}
-        cluster = described[home].info.get("cluster_enabled") == "1"
-        count = self.endpoint.partitions or (CLUSTER_PARTITIONS if cluster else 1)
-        try:
-            count = msgspec.json.decode(record, type=_Partitions).partitions if record else count
-        except msgspec.DecodeError:
-            raise StoreError(f"the key {record_key} does not belong to loopq") from None
+        layout = record or checks.new_record(self.endpoint, checks.in_cluster(described[home].info))
+        count = checks.partition_count(layout, self.namespace, self.endpoint.label)
 
         missing: dict[int, LoopqError] = {}
         for partition in range(count):
@@ -80,7 +70,7 @@ class Examiner(Store):
         return self._send(key, ("GET", key), self.endpoint.timeout)
 
     def _describe(self, address: Address) -> Flow[Server]:
-        info = parse_info((yield from self._ask(address, "INFO")) or b"")
+        info = checks.parse_info((yield from self._ask(address, "INFO")) or b"")
         settings = {}
         for name in SETTINGS:  # before Redis 7, CONFIG GET takes one name
             if reply := (yield from self._ask(address, "CONFIG", "GET", name)):

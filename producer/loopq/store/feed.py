@@ -41,6 +41,14 @@ def head(store: Store, stream: str) -> Flow[str]:
     return ",".join(positions)
 
 
+def page(store: Store, partition: int, stream: str, after: str, block: float) -> Flow[list[tuple[str, list[bytes]]]]:
+    """The ids and values of the entries that follow an id, waiting up to `block` seconds if there is none."""
+    wait = ("BLOCK", max(1, int(block * 1000))) if block else ()
+    command = ("XREAD", "COUNT", PAGE, *wait, "STREAMS", store.prefixes[partition] + stream, after)
+    reply = yield from store.command(partition, *command, block=block)
+    return [(id.decode(), fields[1::2]) for id, fields in reply[0][1]] if reply else []
+
+
 def _split(position: str) -> tuple[int, int, int]:
     """Its time, its number, and the lines read of the next entry."""
     id, _, lines = position.partition(".")
@@ -89,20 +97,17 @@ class _Reader:
                 last = yield from self._store.call(partition, "feed_head", self._stream)
                 if _split(last)[1] != _split(self._positions[partition])[1]:
                     entries = (yield from self._page(partition, 0)) or self._expire()
-            for id, fields in entries:
-                yield from self._take(partition, id.decode(), fields[1::2])
+            for id, values in entries:
+                yield from self._take(partition, id, values)
             most = max(most, len(entries))
         if not most and seconds and not self._blocks:
             yield Sleep(min(seconds, ROUND_SECONDS))
         self._caught_up = most < PAGE
         return not self._caught_up
 
-    def _page(self, partition: int, block: float) -> Flow[list[Any]]:
-        wait = ("BLOCK", max(1, int(block * 1000))) if block else ()
-        key, id = self._store.prefixes[partition] + self._stream, self._positions[partition].partition(".")[0]
-        command = ("XREAD", "COUNT", PAGE, *wait, "STREAMS", key, id or self._start)
-        reply = yield from self._store.command(partition, *command, block=block)
-        return reply[0][1] if reply else []
+    def _page(self, partition: int, block: float) -> Flow[list[tuple[str, list[bytes]]]]:
+        after = self._positions[partition].partition(".")[0] or self._start
+        return page(self._store, partition, self._stream, after, block)
 
     def _take(self, partition: int, id: str, values: list[bytes]) -> Flow[None]:
         ms, number, _ = _split(id)
@@ -129,36 +134,44 @@ def _matcher(session: UUID | None, loop: UUID | None) -> Callable[[bytes, bytes]
     return lambda session, loop: only_session in (None, session) and (only_loop in (None, loop) or loop == b"-")
 
 
+def _place(values: list[bytes]) -> tuple[bytes, bytes]:
+    """An event's session and loop. Each is stored only if it differs from the id before it."""
+    loop = values[2] or values[1]
+    return values[3] or loop, loop
+
+
+def to_event(ms: int, values: list[bytes]) -> Event:
+    """An entry of `events`, but for its cursor."""
+    kind, command, _, _, protocol, name, action, status, detail = map(bytes.decode, values)
+    session, loop = _place(values)
+    event = Event(
+        cursor="",
+        type=kind,
+        at=moment(ms),
+        command_id=UUID(command),
+        session_id=UUID(session.decode()),
+        loop_id=None if loop == b"-" else UUID(loop.decode()),
+        loop=name or None,
+        protocol=protocol or None,
+        action=action or None,
+        status=status or None,
+    )
+    if kind.startswith("gate_"):
+        gate = msgspec.json.decode(detail)
+        event.gate_id, event.by = UUID(gate["gate"]), gate.get("by")
+        event.capabilities = list(gate.get("capabilities", ()))
+    elif kind == "concluded":
+        event.conclusion = detail
+    else:
+        event.reason = detail or None
+    return event
+
+
 def events(store: Store, after: str, session: UUID | None, loop: UUID | None, timeout: float | None) -> Flow[None]:
     matches = _matcher(session, loop)
 
     def parse(ms: int, values: list[bytes]) -> list[Event]:
-        loop_id = values[2] or values[1]
-        session_id = values[3] or loop_id
-        if not matches(session_id, loop_id):
-            return []
-        kind, command, _, _, protocol, name, action, status, detail = map(bytes.decode, values)
-        event = Event(
-            cursor="",
-            type=kind,
-            at=moment(ms),
-            command_id=UUID(command),
-            session_id=UUID(session_id.decode()),
-            loop_id=None if loop_id == b"-" else UUID(loop_id.decode()),
-            loop=name or None,
-            protocol=protocol or None,
-            action=action or None,
-            status=status or None,
-        )
-        if kind.startswith("gate_"):
-            gate = msgspec.json.decode(detail)
-            event.gate_id, event.by = UUID(gate["gate"]), gate.get("by")
-            event.capabilities = list(gate.get("capabilities", ()))
-        elif kind == "concluded":
-            event.conclusion = detail
-        else:
-            event.reason = detail or None
-        return [event]
+        return [to_event(ms, values)] if matches(*_place(values)) else []
 
     reader = _Reader(store, "events", parse)
     yield from reader.open(after, session)

@@ -8,11 +8,11 @@ from typing import Any
 
 from rq import Queue
 
+from loopq.records import Event
+from loopq.store import feed
 from loopq.store.client import Store
 from loopq.store.flow import Flow
 from loopq.store.rq import RqServer
-
-PAGE = 200
 
 
 def hold(store: Store, partition: int, name: str, **terms: Any) -> Flow[tuple[int, str, str]]:
@@ -20,13 +20,11 @@ def hold(store: Store, partition: int, name: str, **terms: Any) -> Flow[tuple[in
     return store.call(partition, "forward_hold", {"name": name, **terms})
 
 
-def read(store: Store, partition: int, after: str, seconds: float) -> Flow[list[tuple[str, dict[str, str]]]]:
-    wait = ("BLOCK", int(seconds * 1000)) if seconds else ()
-    command = ("XREAD", "COUNT", PAGE, *wait, "STREAMS", store.prefixes[partition] + "events", after)
-    reply = yield from store.command(partition, *command, block=seconds)
+def read(store: Store, partition: int, after: str, seconds: float) -> Flow[list[tuple[str, Event | None]]]:
+    """The ids of the next events, each with its event if that is an outcome. Unlike a feed, it reads on past a gap."""
     return [
-        (id.decode(), dict(zip(map(bytes.decode, words[::2]), map(bytes.decode, words[1::2]), strict=True)))
-        for id, words in (reply[0][1] if reply else ())
+        (id, feed.to_event(int(id.partition("-")[0]), values) if values[0] == b"outcome" else None)
+        for id, values in (yield from feed.page(store, partition, "events", after, seconds))
     ]
 
 

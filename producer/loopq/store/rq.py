@@ -29,7 +29,7 @@ from rq.serializers import JSONSerializer
 from rq.utils import now
 
 from loopq.errors import InvalidRequestError, TransportError
-from loopq.store import endpoint, scripts
+from loopq.store import checks, endpoint, scripts
 from loopq.store.client import Store
 from loopq.store.endpoint import Endpoint
 from loopq.store.flow import Address, Flow
@@ -91,7 +91,7 @@ class RqServer(Store):
 
     def _inspect(self, address: Address) -> Flow[None]:
         yield from super()._inspect(address)
-        if self._servers[address].get("cluster_enabled") == "1":
+        if checks.in_cluster(self._servers[address]):
             self._servers.clear()
             raise InvalidRequestError(
                 f"{self.endpoint.label} is a Cluster, which RQ cannot use: set LOOPQ_RQ_URL to a single server or a "

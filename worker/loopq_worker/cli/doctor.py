@@ -13,14 +13,13 @@ import click
 
 from loopq.errors import LoopqError, TransportError
 from loopq.records import Status
-from loopq.store import endpoint, queries
-from loopq.store.client import Store
+from loopq.store import checks, queries
 from loopq.store.diagnosis import Examiner, Server
 from loopq.store.endpoint import Endpoint
 from loopq.store.sync_runner import SyncRunner
 from loopq_worker import config
 from loopq_worker.cli.reading import HOLDS
-from loopq_worker.cli.shell import RETRY_FOR, Exit, Shell, exit_code, verb
+from loopq_worker.cli.shell import Exit, Shell, exit_code, verb
 from loopq_worker.cli.working import folder_options
 from loopq_worker.errors import CommandUnconfined
 from loopq_worker.launch import Confinement, Launcher, Program
@@ -50,7 +49,7 @@ def _failure(check: str, error: LoopqError, change: str | None = None) -> Findin
 
 def _version(info: dict[str, str]) -> Finding:
     name = f"Valkey {info['valkey_version']}" if "valkey_version" in info else f"Redis {info['redis_version']}"
-    if int(info["redis_version"].partition(".")[0]) < 7:
+    if checks.is_too_old(info):
         return Finding("fail", "version", name, "upgrade to Redis 7.0 or later, or Valkey")
     return Finding("ok", "version", name)
 
@@ -77,7 +76,7 @@ def _eviction(info: dict[str, str]) -> Finding:
     limit, used, policy = int(info.get("maxmemory", 0)), int(info.get("used_memory", 0)), info.get("maxmemory_policy")
     if policy != "noeviction":
         found = f"maxmemory-policy {policy} {'drops' if limit else 'will, once maxmemory is set, drop'} commands"
-        return Finding("fail" if limit else "warn", "eviction", found, "set maxmemory-policy noeviction")
+        return Finding("fail" if checks.evicts(info) else "warn", "eviction", found, "set maxmemory-policy noeviction")
     if not limit:
         return Finding("ok", "eviction", "noeviction, with no maxmemory")
     found = f"noeviction, at {used / limit:.0%} of maxmemory"
@@ -97,7 +96,7 @@ def _replicas(info: dict[str, str], where: Endpoint) -> Finding:
     if online and not where.replicas:
         found = f"{online} online, but writes go on without them, and a failover then loses those"
         return Finding("warn", "replicas", found, "add ?replicas=1 to the URL to stop instead")
-    if not online and (where.service or info.get("cluster_enabled") == "1"):
+    if not online and (where.service or checks.in_cluster(info)):
         return Finding("warn", "replicas", "none is online, so it cannot fail over", "give this primary a replica")
     return Finding("ok", "replicas", f"{online} online, {where.replicas} required" if online else "a single server")
 
@@ -131,7 +130,7 @@ def _work(status: Status) -> Iterator[Finding]:
 
 def _store(shell: Shell) -> Iterator[Finding]:
     try:
-        store = Store(endpoint.resolve(shell.url), shell.namespace, RETRY_FOR)
+        store = shell.store
         where, examiner = store.endpoint, Examiner(store)
         if where.embedded and not os.path.exists(where.seeds[0][0]):
             found = f"{where.label} is not running; a worker will start it with {find_server()}"

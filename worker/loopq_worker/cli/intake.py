@@ -2,11 +2,10 @@
 
 import click
 
-from loopq.store import endpoint, intake
-from loopq.store.client import Store
+from loopq.store import intake
 from loopq.store.intake import DeadLetter
 from loopq.store.sync_runner import SyncRunner
-from loopq_worker.cli.shell import RETRY_FOR, Shell, ago, verb
+from loopq_worker.cli.shell import Shell, ago, verb
 
 
 def _row(letter: DeadLetter) -> list[object]:
@@ -17,7 +16,7 @@ def _row(letter: DeadLetter) -> list[object]:
 @click.option("--clear", is_flag=True, help="Delete them instead.")
 def dead_letters(shell: Shell, clear: bool) -> None:
     """List the intake entries that were refused, oldest first. With --json, each has the entry's fields."""
-    store = Store(endpoint.resolve(shell.url), shell.namespace, RETRY_FOR)
+    store = shell.store
     runner = SyncRunner(store)
     if clear:
         count = runner.run(intake.clear_dead_letters(store))

@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from loopq.records import Schedule
-from loopq_worker.cli.shell import RETRY_FOR, Shell, verb
+from loopq_worker.cli.shell import Shell, verb
 from loopq_worker.errors import ConfigError
 
 
@@ -22,8 +22,6 @@ def scheduler(shell: Shell, folders: tuple[Path, ...], log_level: str) -> None:
 
     Any number may run at once. Schedules are kept by RQ, on the server of LOOPQ_RQ_URL, else on the store.
     """
-    from loopq.store import endpoint
-    from loopq.store.client import Store
     from loopq.store.rq import RqServer
     from loopq_worker.config.bridges import Cron, merge_named
     from loopq_worker.config.settings import FILE_NAME, read_settings
@@ -37,8 +35,7 @@ def scheduler(shell: Shell, folders: tuple[Path, ...], log_level: str) -> None:
             raise ConfigError(f"{folder}: not a folder that holds a {FILE_NAME}")
         crons += settings.cron
     logs.configure(log_level, shell.json)
-    store = Store(endpoint.resolve(shell.url), shell.namespace, RETRY_FOR)
-    Scheduler(store, RqServer(store), merge_named(crons)).run()
+    Scheduler(shell.store, RqServer(shell.store), merge_named(crons)).run()
 
 
 def _row(each: Schedule) -> list[object]:

@@ -21,6 +21,7 @@ from loopq_worker.errors import CommandUnconfined, NoLocalExecutor
 
 if TYPE_CHECKING:
     from loopq.producer import Producer
+    from loopq.store.client import Store
 
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
@@ -63,7 +64,12 @@ def exit_code(error: LoopqError) -> Exit:
 
 
 def as_json(value: object) -> str:
-    return safe(msgspec.json.encode(value).decode())
+    try:
+        return safe(msgspec.json.encode(value).decode())
+    except UnicodeEncodeError:  # it names a path or an argument that is not UTF-8
+        import json
+
+        return safe(json.dumps(msgspec.to_builtins(value), separators=(",", ":")))
 
 
 def ago(moment: datetime) -> str:
@@ -83,6 +89,14 @@ class Shell:
 
         return Producer(self.url, namespace=self.namespace, retry_for=RETRY_FOR)
 
+    @cached_property
+    def store(self) -> Store:
+        """For what a producer does not offer."""
+        from loopq.store import endpoint
+        from loopq.store.client import Store
+
+        return Store(endpoint.resolve(self.url), self.namespace, RETRY_FOR)
+
     def be_patient(self) -> None:
         """From here on, wait out any outage."""
         self.producer.retry_for = float("inf")
@@ -94,7 +108,7 @@ class Shell:
 
     def note(self, text: str) -> None:
         sys.stdout.flush()
-        print(f"loopq: {safe(text)}", file=sys.stderr)
+        print("loopq:", "\n  ".join(safe(line.lstrip(" ")) for line in text.split("\n")), file=sys.stderr)
 
     def fail(self, error: LoopqError, where: str = "", **fields: object) -> None:
         """Report an error, and go on."""
@@ -102,7 +116,7 @@ class Shell:
         name, message = type(error).__name__, str(error)
         if self.json:
             fields |= {key: getattr(error, key) for key in ("command_id", "field", "rule") if hasattr(error, key)}
-            print(as_json({"error": name, "message": safe(message), **fields}), file=sys.stderr)
+            print(as_json({"error": name, "message": message, **fields}), file=sys.stderr)
         else:
             self.note(where + (message if name in message else f"{name}: {message}"))
 

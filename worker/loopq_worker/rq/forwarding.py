@@ -4,13 +4,12 @@ import asyncio
 import math
 from collections.abc import Sequence
 from contextlib import suppress
-from uuid import UUID
 
 from rq import Retry
 from rq.job import JobStatus
 
 from loopq.errors import InvalidRequestError, NotFoundError, StoreError, TransportError
-from loopq.records import Outcome
+from loopq.records import Event, Outcome
 from loopq.store import forwarding, queries
 from loopq.store.admission import BATCH_BYTES
 from loopq.store.async_runner import AsyncRunner
@@ -43,10 +42,10 @@ class _Forwarder:
         events = await self._run(forwarding.read(store, partition, start, 0 if behind else term / 2))
         position = start if events or not behind else head
         missed, size, jobs = _number(position) - _number(start), 0, []
-        for id, fields in events:
+        for id, event in events:
             missed, position = missed + max(0, _number(id) - _number(position) - 1), id
             try:
-                if outcome := await self._outcome(fields):
+                if event and (outcome := await self._outcome(event)):
                     jobs.append((id, *self._job(outcome)))
                     size += sum(map(len, jobs[-1][2]))
             except NotFoundError:
@@ -61,15 +60,12 @@ class _Forwarder:
         self._moved = {"from": start, "to": position}
         return 0
 
-    async def _outcome(self, event: dict[str, str]) -> Outcome | None:
+    async def _outcome(self, event: Event) -> Outcome | None:
         forward = self._forward
-        if event["type"] != "outcome" or event["status"] not in forward.statuses:
+        filters = (forward.statuses, event.status), (forward.protocols, event.protocol), (forward.actions, event.action)
+        if any(wanted and found not in wanted for wanted, found in filters):
             return None
-        for wanted, field in (forward.protocols, "protocol"), (forward.actions, "action"):
-            if wanted and event[field] not in wanted:
-                return None
-        session = UUID(event["session"] or event["loop"] or event["command"])
-        view = await self._run(queries.find_command(self._store, UUID(event["command"]), session))
+        view = await self._run(queries.find_command(self._store, event.command_id, event.session_id))
         return await self._run(queries.outcome(self._store, view)) if view["type"] == "UserInput" else None
 
     def _job(self, outcome: Outcome) -> tuple[str, list[str]]:
