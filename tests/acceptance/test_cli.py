@@ -65,6 +65,35 @@ def test_send_takes_one_pretty_command_or_one_on_each_line(site):
     assert "CommandID must be set" in site.cli(*route, stdin='{"type": "Interrupt", "v": 1}', code=1).stderr
 
 
+def test_a_timeout_is_for_a_whole_file(site):
+    site.worker()
+    jobs = '{"arguments": {"sleep": 0.2}}\n' * 15
+    done = site.cli("submit", PROTOCOL, "act", "--loop", "main", "--file", "-", "--timeout", 1.5, stdin=jobs, code=1)
+    assert "WaitTimeoutError" in done.stderr
+
+
+def test_an_empty_id_or_action_resubmits_nothing(site):
+    site.worker()
+    assert site.run("act", {"exit": 1}).status == "refused"
+    site.cli("resubmit", "", code=2)
+    site.cli("resubmit", "--status", "refused", "--action", "", code=2)
+    status = site.producer.status()
+    assert (status.finished, status.queued, status.running) == (1, 0, 0)
+
+
+def test_odd_arguments_get_an_error_that_names_them(site, tmp_path):
+    assert "--limit" in site.cli("loops", "--limit", 10**30, code=2).stderr
+    assert "too long" in site.cli("init", tmp_path / ("x" * 300), code=1).stderr
+    assert "caf\udce9" in site.json("doctor", "--action-bindings", "caf\udce9", code=1)[-1]["found"]
+
+
+def test_an_error_of_several_lines_is_shown_as_lines(site):
+    site.bindings.write_text('{"protocol": "tset@1", "bindings": []}')
+    words = ("check", "--action-bindings", site.bindings)
+    assert site.cli(*words, code=1).stderr.splitlines()[-1] == '  found: "test@1"'
+    assert json.loads(site.cli(*words, "--json", code=1).stderr)["message"].endswith('\n  found: "test@1"')
+
+
 def test_no_server_is_one_line_with_no_password(site):
     error = site.cli("status", "--url", f"redis://:hunter2@127.0.0.1:{free_port()}", code=4).stderr
     assert error.count("\n") == 1 and "hunter2" not in error
@@ -145,6 +174,14 @@ def test_a_worker_restarts_a_killed_embedded_server_and_nothing_is_held(site, st
         assert producer.wait(behind["command_id"], 30).ok
     assert site.json("status")[0]["outcomes"] == {"performed": 2}
     worker.stop()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="finds the server in /proc")
+def test_a_worker_says_so_when_the_embedded_server_s_folder_is_taken_away(site, state):
+    site.env |= {"LOOPQ_URL": "", "LOOPQ_STATE_DIR": str(state)}
+    worker = site.worker()
+    (state / "server").rename(state / "away")
+    assert "start.lock" in until(lambda: worker.records("embedded_server_failed"))[0]["error"]
 
 
 def test_the_demo_shows_each_promise(site):

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import math
+import os
 import shlex
 import sys
 from dataclasses import replace
@@ -44,7 +45,7 @@ def init(shell: Shell, folder: Path) -> None:
     files["bindings.json"] = '{{\n  "protocol": "hello@1",\n  "bindings": [\n    {},\n    {}\n  ]\n}}\n'.format(
         *bindings
     )
-    if taken := [name for name in files if (folder / name).exists()]:
+    if taken := [name for name in files if os.path.lexists(folder / name)]:
         raise InvalidRequestError(f"nothing was written: {folder} already has {', '.join(taken)}")
     try:
         (folder / "out").mkdir(parents=True, exist_ok=True)

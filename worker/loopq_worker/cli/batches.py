@@ -13,7 +13,7 @@ from loopq.commands import MAX_COMMAND_BYTES, CommandLimitError
 from loopq.errors import InvalidRequestError, LoopqError, StoreError, TransportError
 from loopq.requests import ControlRequest, Request
 from loopq.sending import Receipt
-from loopq_worker.cli.outcomes import await_outcome, note_unserved, receipt_fields, show_receipt
+from loopq_worker.cli.outcomes import await_outcomes, note_unserved, receipt_fields, show_receipt
 from loopq_worker.cli.shell import Shell
 
 ERRORS_SHOWN = 20
@@ -54,8 +54,7 @@ def send_file(
         total = _check(shell, name, lines, build, spool)
         spool.seek(0)
         receipts = _send(shell, name, spool, total, wait)
-    for receipt in receipts:
-        await_outcome(shell, receipt.wait, timeout)
+    await_outcomes(shell, receipts, timeout)
 
 
 def _check(

@@ -9,7 +9,7 @@ import click
 from loopq.errors import InvalidRequestError, LoopqError, TransportError
 from loopq.records import FAILED, Outcome
 from loopq_worker.cli.following import scope
-from loopq_worker.cli.outcomes import await_outcome, place, receipt_fields, show_outcome, verdict
+from loopq_worker.cli.outcomes import await_outcomes, place, receipt_fields, show_outcome, verdict
 from loopq_worker.cli.sending import finish
 from loopq_worker.cli.shell import (
     Shell,
@@ -94,6 +94,8 @@ def resubmit(shell: Shell, id: str | None, dry_run: bool, wait: bool, timeout: f
     Every step runs again. Each ended input is resubmitted once, however often you ask.
     """
     producer, session = shell.producer, filters["session"]
+    if "" in (id, filters["action"]):  # an unset variable, which must not come to mean every failure
+        raise click.UsageError("ID and --action cannot be empty")
     if (id is None) == (not filters["status"]) or (id and any(v for k, v in filters.items() if k != "session")):
         raise click.UsageError("give an ID, or --status with any other filters")
     if dry_run:
@@ -114,8 +116,8 @@ def resubmit(shell: Shell, id: str | None, dry_run: bool, wait: bool, timeout: f
                 continue
             word = "was resubmitted before as" if receipt.duplicate else "resubmitted as"
             shell.show({"resubmits": old, **receipt_fields(receipt)}, f"{old} {word} {receipt.command_id}")
-        for receipt in receipts if wait or timeout is not None else ():
-            await_outcome(shell, receipt.wait, timeout)
+        if wait or timeout is not None:
+            await_outcomes(shell, receipts, timeout)
         if not matches:
             shell.note("no input matches")
 

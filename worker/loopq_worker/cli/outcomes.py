@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from loopq.errors import WaitTimeoutError
@@ -78,6 +78,13 @@ def await_outcome(shell: Shell, wait: Callable[[float | None], Outcome], timeout
                 told = True
             if time.monotonic() >= deadline:
                 raise
+
+
+def await_outcomes(shell: Shell, receipts: "Iterable[Receipt[Any]]", timeout: float | None) -> None:
+    """`timeout` is for them all together."""
+    deadline = time.monotonic() + (math.inf if timeout is None else timeout)
+    for receipt in receipts:
+        await_outcome(shell, receipt.wait, deadline - time.monotonic())
 
 
 def receipt_fields(receipt: "Receipt[Any]") -> dict[str, Any]:

@@ -70,7 +70,7 @@ def status(shell: Shell) -> None:
 @session_option
 @click.option("--protocol", metavar="NAME", help="Only this protocol's loops.")
 @click.option("--state", type=click.Choice(["idle", *UNFINISHED]), help="Only loops in this state.")
-@click.option("--limit", type=click.IntRange(1), help="At most this many.")
+@click.option("--limit", type=click.IntRange(1, 10**9), help="At most this many.")
 def loops(
     shell: Shell, name: str | None, session: str | None, protocol: str | None, state: str | None, limit: int | None
 ) -> None:

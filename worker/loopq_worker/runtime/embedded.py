@@ -76,9 +76,12 @@ class EmbeddedServer:
 
     @contextmanager
     def _alone(self) -> Iterator[None]:
-        with open(os.path.join(self.folder, "start.lock"), "wb") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            yield
+        try:
+            with open(os.path.join(self.folder, "start.lock"), "wb") as lock:
+                fcntl.flock(lock, fcntl.LOCK_EX)
+                yield
+        except OSError as error:
+            raise TransportError(f"the embedded server cannot be started or stopped: {error}") from None
 
     def _listening(self) -> bool:
         with socket.socket(socket.AF_UNIX) as probe:
