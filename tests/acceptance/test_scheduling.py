@@ -305,6 +305,7 @@ def test_a_named_hour_fires_once_when_the_clocks_change(site, schedule, start, e
         (CRON + 'schedule = "@daily"\ntimezone = "Europe"', "time zone"),
         (CRON + 'schedule = "@daily"\narguments = {day = 2030-01-01}', "arguments.day: JSON has no dates"),
         (CRON + 'schedule = "@daily"\nsteps = [{action = "cat"}]', "either an action"),
+        pytest.param(CRON + "arguments = " + ("{" + "a." * 40 + "a = ") * 30 + "1" + "}" * 30, "nested", id="deep"),
         ('[cron]\nschedule = "@daily"', "a name of its own"),
         ('[forward.a]\nqueue = "q"\nfunction = "f"', "dotted name"),
         ('[forward.a]\nqueue = "q"\nfunction = "m.f"\nstatuses = ["preformed"]', 'did you mean "performed"'),
@@ -322,6 +323,13 @@ def test_a_name_that_no_document_has_gets_a_warning(site):
     site.configure(CRON.replace("cat", "cta") + 'schedule = "@daily"\n')
 
     assert [w for w in config.load([site.bindings]).warnings if 'cron.beat: no document here has the action "cta"' in w]
+
+
+def test_many_entries_for_another_pool_get_only_a_few_warnings(site):
+    entry = '[cron.c{}]\nschedule = "@daily"\nprotocol = "other@1"\naction = "cat"\n'
+    site.configure("".join(map(entry.format, range(100))))
+
+    assert sum("other@1" in warning for warning in config.load([site.bindings]).warnings) == 10
 
 
 def test_a_plain_submit_never_imports_rq(site):

@@ -111,6 +111,7 @@ def test_a_defect_is_named(text, words):
         ("protocol/1", "protocol/2", 'format: must be "protocol/1"'),
         ("my_seed", "MySeed", "lower-case"),
         ("revision: 2", "revision: 0", "revision: must be from 1"),
+        ("revision: 2", f"revision: {10**18}", "revision: must be from 1"),
         ("soil: {}", "soil: {max_age: 600}", "a whole number and a unit"),
     ],
 )

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
 from itertools import chain, islice
 
+from loopq.errors import InvalidRequestError
+from loopq.ids import check_protocol
 from loopq_worker.config.arguments import ArgumentSchema, compile_schema, unknown_keywords
 from loopq_worker.config.nodes import Node
 from loopq_worker.durations import UNIT_SECONDS
@@ -27,7 +29,6 @@ from loopq_worker.governor.predicates import (
 from loopq_worker.governor.wording import listing, quote
 
 FORMAT = "protocol/1"
-PROTOCOL_NAME = re.compile(r"[a-z][a-z0-9-]{0,99}@[1-9][0-9]*")
 MAX_WARNINGS = 10
 
 _SECTIONS = ("artifacts", "evidence_kinds", "claims", "obligations", "actions", "outcomes")
@@ -57,10 +58,11 @@ def registration_name(root: Node) -> str:
     header = root.child("protocol")
     if not {"id", "revision"} <= header.entries().keys():
         _declaration(header, ("id", "revision"))
-    name = re.sub("[._]", "-", header.child("id").text()) + f"@{header.child('revision').integer_in(1, 2**63 - 1)}"
-    if not PROTOCOL_NAME.fullmatch(name):
+    name = re.sub("[._]", "-", header.child("id").text()) + f"@{header.child('revision').integer_in(1, 10**18 - 1)}"
+    try:
+        return check_protocol(name)
+    except InvalidRequestError:
         header.child("id").expected('a lower-case letter, then up to 99 of a-z, 0-9, ".", "_" and "-"')
-    return name
 
 
 def parse_document(root: Node) -> Document:

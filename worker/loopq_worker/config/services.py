@@ -6,6 +6,7 @@ import shutil
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 from typing import Literal
 
@@ -13,7 +14,7 @@ from loopq_worker.config.arguments import ArgumentSchema
 from loopq_worker.config.bindings import Bindings, read_bindings
 from loopq_worker.config.bridges import INTAKE_TYPES, Forward, merge_named
 from loopq_worker.config.catalog import Catalog
-from loopq_worker.config.documents import Document
+from loopq_worker.config.documents import MAX_WARNINGS, Document
 from loopq_worker.config.nodes import Node, suggest
 from loopq_worker.config.settings import (
     HOST_KEYS,
@@ -85,7 +86,9 @@ def load(
 ) -> Config:
     """Raises ConfigError for the first defect; when there is none, NoLocalExecutor for the first unbound action."""
     folders = _read_folders(bindings_files, [Path(os.path.realpath(path)) for path in protocol_dirs])
-    warnings = [warning for folder in folders for warning in (*folder.check_settings(), *folder.check_bridges())]
+    warnings: list[str] = []
+    for folder in folders:  # Finding each warning's line reads the file again.
+        warnings += [*folder.check_settings(), *islice(folder.check_bridges(), MAX_WARNINGS)]
     store = merge_store([folder.settings for folder in folders])
 
     served = [(folder, bindings) for folder in folders for bindings in folder.served.values()]
@@ -154,8 +157,8 @@ class _Folder:
         for cron in self.settings.cron:
             used = [cron.job.action] if cron.job.action else [step.action for step in cron.job.steps or ()]
             named.append((cron.node, frozenset([str(cron.job.protocol)]), frozenset(used)))
+        known = {document.protocol.name: document.protocol for document in self.catalog.usable()} if named else {}
         for node, protocols, actions in named:
-            known = {document.protocol.name: document.protocol for document in self.catalog.usable()}
             for name in sorted(protocols - known.keys()):
                 yield node.say(f"no document here declares {quote(name)}{suggest(name, known)}")
             if protocols <= known.keys():

@@ -56,7 +56,7 @@ def parse_toml(text: str) -> Any:
     if found := _LONG_DOTTED_KEY.search(text):
         raise Malformed(_TOO_DEEP, text.count("\n", 0, found.start()) + 1)
     try:
-        return tomllib.loads(text)
+        return _checked(tomllib.loads(text))
     except ValueError as error:
         raise Malformed(f"not TOML: {error}") from None
     except RecursionError:
