@@ -104,6 +104,15 @@ def test_a_denial_beats_a_grant_and_every_capability_is_needed():
     assert go("ab", "") == ("admissible", (), ())
 
 
+def test_the_statuses_of_all_actions_are_those_of_their_decisions():
+    needs = {name: {"requires": [{"capability": name}]} for name in ("granted", "denied", "asks")}
+    tests = {f"{name}.{kind}": needs[name] | {"precondition": seen(kind)} for name in needs for kind in ("yes", "no")}
+    protocol = build(evidence_kinds={"yes": {}, "no": {}}, actions={"free": {}} | needs | tests)
+    state = protocol.record(EMPTY, [("yes", "ok")], 0), 0, frozenset({"granted", "denied"}), frozenset({"denied"})
+
+    assert protocol.statuses(*state) == {name: protocol.decide(name, *state).status for name in protocol.actions}
+
+
 def test_evidence_counts_up_to_exactly_its_max_age():
     protocol = guarded({"claim": "dry"})
     assert [decide(protocol, [("soil", "dry")], now).status for now in (600, 600.001)] == ["admissible", "blocked"]

@@ -35,6 +35,14 @@ class Obligation:
     applicable_when: Predicate = ALWAYS
 
 
+def _authorise(action: str, required: tuple[str, ...], granted: frozenset[str], denied: frozenset[str]) -> Decision:
+    if not denied.isdisjoint(required):
+        return denied_by(action, tuple(sorted(denied.intersection(required))))
+    if not granted.issuperset(required):
+        return awaiting(action, tuple(sorted(set(required) - granted)))
+    return ADMISSIBLE
+
+
 @dataclass(eq=False, slots=True)
 class Protocol:
     """Whoever builds one has checked that every reference is declared and that the claims have no cycle.
@@ -89,12 +97,19 @@ class Protocol:
             state = self._evaluate(evidence, now)
             if state.value(declared.precondition) != TRUE:
                 return unmet(action, declared.precondition, state, self._producers)
-        if required := declared.capabilities:
-            if not denied.isdisjoint(required):
-                return denied_by(action, tuple(sorted(denied.intersection(required))))
-            if not granted.issuperset(required):
-                return awaiting(action, tuple(sorted(set(required) - granted)))
-        return ADMISSIBLE
+        return _authorise(action, declared.capabilities, granted, denied) if declared.capabilities else ADMISSIBLE
+
+    def statuses(
+        self, evidence: Evidence, now: float, granted: frozenset[str], denied: frozenset[str]
+    ) -> dict[str, str]:
+        """Maps each action to the status that `decide` would give it, and works each claim out only once."""
+        state = self._evaluate(evidence, now)
+        return {
+            name: _authorise(name, action.capabilities, granted, denied).status
+            if state.value(action.precondition or ALWAYS) == TRUE
+            else "blocked"
+            for name, action in self.actions.items()
+        }
 
     def conclusions(self, evidence: Evidence, now: float) -> tuple[str, ...]:
         """Returns the document's outcomes that are legitimate, in its order."""

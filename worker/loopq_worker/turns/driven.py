@@ -109,10 +109,8 @@ class DrivenTurn(Turn):
             if not self._calls:
                 return self._call_driver(move, now)
             call = self._calls[0]
-            if call.name == builtins.ASK:
-                step = self._ask(move, call)
-            elif call.name == builtins.DELEGATE:
-                step = self._delegate(move, call)
+            if call.name in (builtins.ASK, builtins.DELEGATE):
+                step = self._builtin(move, call)
             else:
                 step = self._propose_call(move, call.name, bytes(call.input), now)
             if not step:
@@ -125,20 +123,18 @@ class DrivenTurn(Turn):
     def _park(self, move: Advance, name: str, gate: GateRequest) -> None:
         move.cursor, move.action, move.gate = self.cursor, name, gate
 
-    def _ask(self, move: Advance, call: ToolUseBlock) -> Step | None:
+    def _builtin(self, move: Advance, call: ToolUseBlock) -> Step | None:
         try:
-            builtins.read_ask(call.input)
+            wanted = (builtins.read_ask if call.name == builtins.ASK else builtins.read_delegate)(call.input)
         except msgspec.DecodeError as error:
             return Step(call.name, "rejected", "invalid_arguments", str(error)[:MAX_NAME_CHARS])
+        if isinstance(wanted, builtins.Delegate):
+            return self._delegate(move, call, wanted)
         self._park(move, call.name, self._gate("question", bytes(call.input)))
         return None
 
-    def _delegate(self, move: Advance, call: ToolUseBlock) -> Step | None:
+    def _delegate(self, move: Advance, call: ToolUseBlock, wanted: builtins.Delegate) -> Step | None:
         settings = self._settings
-        try:
-            wanted = builtins.read_delegate(call.input)
-        except msgspec.DecodeError as error:
-            return Step(call.name, "rejected", "invalid_arguments", str(error)[:MAX_NAME_CHARS])
         if wanted.protocol not in settings.delegates:
             allowed = listing(settings.delegates, "or") or "no protocol"
             return Step(call.name, "rejected", "denied", f"{self.service.name} may delegate to {allowed}")
@@ -192,12 +188,13 @@ class DrivenTurn(Turn):
         granted, evidence = service.granted.union(self._hosting.grants), self._evidence
         for action, reported, at in self._noted_evidence(self._notes):
             evidence = self._with(evidence, action, reported, at)
+        statuses = service.protocol.statuses(evidence, now, granted, service.denied)
         listed = [
             {
                 "name": name,
                 "description": action.description,
                 "arguments": {"type": "object"} if action.arguments is None else action.arguments,
-                "status": service.protocol.decide(name, evidence, now, granted, service.denied).status,
+                "status": statuses[name],
             }
             for name, action in service.protocol.actions.items()
             if name != self._driver.name
