@@ -7,8 +7,8 @@ import socket
 import subprocess
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Self
+from contextlib import ExitStack, contextmanager, suppress
+from typing import IO, Self
 
 from loopq.errors import TransportError
 from loopq.store import endpoint, upkeep
@@ -16,6 +16,7 @@ from loopq.store.client import Store
 from loopq.store.sync_runner import SyncRunner
 
 PATIENCE = 30.0
+EXIT_PATIENCE = 2.0  # for a server that has stopped listening to be gone
 MAX_SOCKET_PATH = 103  # macOS's limit; Linux allows 107
 
 
@@ -65,6 +66,7 @@ class EmbeddedServer:
             store = Store(self.endpoint)
             SyncRunner(store).run(upkeep.stop_server(store))
             if self._process:
+                self._process.terminate()  # in case its socket is gone
                 self._process.wait()
 
     def ensure_running(self) -> None:
@@ -94,18 +96,33 @@ class EmbeddedServer:
                 pass  # it is there, and busy
         return True
 
+    def _claim_data(self, lock: IO[bytes]) -> None:
+        """A server holds this lock for life. Two on one folder would each hand out the same commands."""
+        deadline = time.monotonic() + EXIT_PATIENCE
+        while time.monotonic() < deadline:
+            with suppress(BlockingIOError):
+                return fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            time.sleep(0.01)
+        raise TransportError(
+            f"the embedded server still runs, but {self._socket} is gone: send SIGTERM to the process named in "
+            f"{os.path.join(self.folder, 'server.pid')}, and a worker will start it again"
+        )
+
     def _start(self) -> None:
         settings = {"port": "0", "unixsocket": self._socket, "unixsocketperm": "600", "dir": self.folder}
-        settings |= {"appendonly": "yes", "appendfsync": "always", "save": ""}
+        settings |= {"appendonly": "yes", "appendfsync": "always", "save": "", "pidfile": "server.pid"}
         arguments = [word for name, value in settings.items() for word in (f"--{name}", value)]
         log_path = os.path.join(self.folder, "server.log")
-        with open(log_path, "wb") as log:
+        with open(os.path.join(self.folder, "server.lock"), "wb") as lock, ExitStack() as stack:
+            self._claim_data(lock)
+            log = stack.enter_context(open(log_path, "wb"))
             # In a session of its own, it outlives this worker for as long as another uses it.
             self._process = subprocess.Popen(
                 [find_server(), *arguments],
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
+                pass_fds=[lock.fileno()],
                 env={},
                 cwd=self.folder,
                 start_new_session=True,
