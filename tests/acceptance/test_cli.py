@@ -1,4 +1,5 @@
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -174,6 +175,27 @@ def test_a_worker_restarts_a_killed_embedded_server_and_nothing_is_held(site, st
         assert producer.wait(behind["command_id"], 30).ok
     assert site.json("status")[0]["outcomes"] == {"performed": 2}
     worker.stop()
+
+
+def test_no_second_embedded_server_starts_when_the_socket_is_deleted(site, state):
+    site.env |= {"LOOPQ_URL": "", "LOOPQ_STATE_DIR": str(state)}
+    worker = site.worker()
+    first = int((state / "server/server.pid").read_text())
+    (state / "server/redis.sock").unlink()
+    assert "server.pid" in until(lambda: worker.records("embedded_server_failed"))[0]["error"]
+    assert not (state / "server/redis.sock").exists()
+
+    os.kill(first, signal.SIGTERM)
+    until((state / "server/redis.sock").exists)
+    assert site.json("submit", PROTOCOL, "cat", "--wait")[-1]["status"] == "performed"
+    worker.stop()
+
+
+@pytest.mark.parametrize("option", ["--url", "--namespace"])
+def test_an_empty_store_or_namespace_is_not_taken_for_the_default(site, option):
+    site.cli("submit", PROTOCOL, "cat")
+    site.cli("purge", "--all", option, "", code=2)
+    assert site.producer.status().queued == 1
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="finds the server in /proc")

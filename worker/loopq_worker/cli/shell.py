@@ -152,6 +152,13 @@ def print_table(headers: Sequence[str], rows: Sequence[Sequence[object]]) -> Non
         click.secho("  ".join(cells).rstrip(), bold=True if headers and not number else None)
 
 
+def _given(text: str) -> str:
+    """An empty value is nearly always an unset variable, and the default would be another store's commands."""
+    if not text:
+        raise ValueError("it is empty; leave the option out for the default")
+    return text
+
+
 def verb(name: str) -> Callable[[Callable[..., None]], click.Command]:
     """Make a function, whose first argument is a `Shell`, into a verb with the common options."""
 
@@ -171,8 +178,12 @@ def verb(name: str) -> Callable[[Callable[..., None]], click.Command]:
             name, short_help=str(function.__doc__).partition("\n")[0].partition(". ")[0].rstrip(".") + "."
         )(run)
         command.params += [
-            click.Option(["--url"], metavar="URL", help="The store. Default: LOOPQ_URL, else the embedded server."),
-            click.Option(["--namespace"], metavar="NAME", help="Default: LOOPQ_NAMESPACE, else 'default'."),
+            click.Option(
+                ["--url"], type=_given, metavar="URL", help="The store. Default: LOOPQ_URL, else the embedded server."
+            ),
+            click.Option(
+                ["--namespace"], type=_given, metavar="NAME", help="Default: LOOPQ_NAMESPACE, else 'default'."
+            ),
             click.Option(["--json"], is_flag=True, help="Print one JSON object a line."),
         ]
         return command
