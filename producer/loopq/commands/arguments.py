@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Raw
 
 from loopq.commands.errors import CommandDecodeError, CommandEncodeError
-from loopq.commands.jsontext import TOO_DEEP, check_text, compact, escape
+from loopq.commands.jsontext import TOO_DEEP, check_text, escape
 
 _encode_sorted = msgspec.json.Encoder(order="sorted").encode
 _to_builtins = partial(msgspec.to_builtins, str_keys=True, builtin_types=(Raw,))
@@ -67,7 +67,7 @@ def parse_json(text: bytes | str) -> Any:
         data = (text.encode() if isinstance(text, str) else text).removeprefix(b"\xef\xbb\xbf")
         check_text(data)
         value = json.loads(data.decode(), parse_float=_exact_float, parse_int=_exact_int)
-        compact(data)  # json lets NaN and lone surrogates through
+        msgspec.json.format(data, indent=-1)  # json lets NaN and lone surrogates through
     except ValueError as error:
         raise CommandDecodeError(f"invalid JSON: {error}") from None
     return value

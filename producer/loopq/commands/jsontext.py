@@ -10,6 +10,7 @@ TOO_DEEP = f"nested more than {MAX_DEPTH} levels deep"
 
 _STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")  # +1 and -1, as signed bytes
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
+_PEELED = 4
 _ESCAPES = [(char.encode()[-1], char.encode(), b"\\u%04x" % ord(char)) for char in "<>&\u2028\u2029"]
 
 
@@ -31,9 +32,10 @@ def check_text(text: bytes, depth: int = 0) -> None:
         marks = text.replace(b"\\\\", b"").replace(b'\\"', b"").translate(_STEPS, _NOT_STRUCTURE)
     # Dropping two adjacent quotes moves no bracket into or out of a string, and leaves few strings to split on.
     steps = b"".join(marks.replace(b'""', b"").split(b'"')[::2])
-    # Most containers are innermost ones, and dropping those takes off one level.
-    inner = steps.replace(b"\x01\xff", b"")
-    if bool(steps) + max(accumulate(memoryview(inner).cast("b"), initial=0)) > room:
+    # Dropping the innermost containers takes off one level, and most text has only a few.
+    for _ in range(_PEELED):
+        room, steps = room - bool(steps), steps.replace(b"\x01\xff", b"")
+    if max(accumulate(memoryview(steps).cast("b"), initial=0)) > room:
         raise ValueError(TOO_DEEP)
 
 

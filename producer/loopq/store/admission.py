@@ -22,13 +22,13 @@ from loopq.errors import (
     TransportError,
 )
 from loopq.requests import ControlRequest, Request
-from loopq.store import queries, scripts
+from loopq.store import items, queries, scripts
 from loopq.store.client import Store, pack, unpack
 from loopq.store.flow import Flow
 from loopq.store.retry import Transient
 
 DEFAULT_MAX_BACKLOG = 100_000
-BATCH = 100
+BATCH = 200
 BATCH_BYTES = 1 << 20
 
 
@@ -128,7 +128,9 @@ def _admit_inputs(
     posted_ms: int | None,
     meanwhile: Callable[[], None] | None,
 ) -> Flow[list[Verdict]]:
-    nonce, delivered_at, items = _nonce(), None, b"".join(map(pack, requests))
+    texts: list[str] = []
+    inputs = [items.set_apart(r, "payload", texts) if len(r.payload) > items.APART_CHARS else r for r in requests]
+    nonce, delivered_at, batch = _nonce(), None, items.arguments(inputs, texts)
 
     def attempt() -> Flow[list[Any]]:
         nonlocal delivered_at
@@ -138,12 +140,12 @@ def _admit_inputs(
             try:
                 return (
                     yield from store.script(
-                        partition, scripts.load("admit", False), (pack(call), items), True, meanwhile
+                        partition, scripts.load("admit", False), (pack(call), *batch), True, meanwhile
                     )
                 )
             except StoreFullError:
                 call[-1] = True  # an earlier attempt may have been admitted, and its sender must hear so
-                return (yield from store.script(partition, scripts.load("admit"), (pack(call), items), True))
+                return (yield from store.script(partition, scripts.load("admit"), (pack(call), *batch), True))
         except Transient as failure:
             if failure.delivered:
                 delivered_at = delivered_at or now

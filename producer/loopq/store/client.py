@@ -11,14 +11,12 @@ import msgspec
 from redis.exceptions import MovedError, NoScriptError, RedisError, ResponseError
 
 from loopq.errors import LoopqError, StoreError, TransportError
-from loopq.store import keys, scripts
+from loopq.store import checks, keys, scripts
 from loopq.store.endpoint import Endpoint
 from loopq.store.flow import Address, Flow, NotSent, Send, T
-from loopq.store.retry import Transient, classify, newer_format, retrying
+from loopq.store.retry import Transient, classify, retrying
 from loopq.store.topology import Topology
 
-FORMAT = 1
-CLUSTER_PARTITIONS = 16
 DEFAULT_RETRY_FOR = 10.0
 WAIT_MS = 1000
 SLOWEST_BYTES_PER_SECOND = 2_000_000
@@ -26,15 +24,6 @@ MAX_REDIRECTS = 5
 
 pack = msgspec.msgpack.Encoder().encode
 unpack = msgspec.msgpack.Decoder().decode
-
-
-def parse_info(text: bytes) -> dict[str, str]:
-    return dict(line.partition(":")[::2] for line in text.decode(errors="replace").splitlines())
-
-
-class _Namespace(msgspec.Struct):
-    format: int
-    partitions: int = 1
 
 
 class Store:
@@ -81,17 +70,17 @@ class Store:
         self,
         partition: int,
         script: scripts.Script,
-        request: bytes | tuple[bytes, ...],
+        request: bytes | tuple[bytes | str, ...],
         confirm: bool,
         meanwhile: Callable[[], None] | None = None,
     ) -> Flow[list[Any]]:
-        """One attempt. `request` is its argument or, with the largest last, its arguments.
+        """One attempt. `request` is its argument or its arguments.
 
         With `confirm`, the script's writes are on a replica, if there is one, before this returns.
         """
         prefix = self.prefixes[partition]
         arguments = request if isinstance(request, tuple) else (request,)
-        timeout = self.endpoint.timeout + len(arguments[-1]) / SLOWEST_BYTES_PER_SECOND
+        timeout = self.endpoint.timeout + sum(map(len, arguments)) / SLOWEST_BYTES_PER_SECOND
         rest = (b"1", prefix + "meta", *arguments)
         try:
             address, reply = yield from self._send(prefix, (b"EVALSHA", script.sha, *rest), timeout, False, meanwhile)
@@ -156,13 +145,13 @@ class Store:
             if getattr(error, "status_code", None) == "NOPERM":
                 raise StoreError(f"{label} does not let this user run INFO: add +info to its ACL") from None
             raise NotSent from (error.__cause__ if isinstance(error, NotSent) else error)
-        info = parse_info(text)
+        info = checks.parse_info(text)
         mode = info.get("redis_mode") or info.get("server_mode")
         if mode == "sentinel":
             raise StoreError(f"{label} is a sentinel: use redis+sentinel://HOST:PORT/SERVICE")
-        if int(info["redis_version"].partition(".")[0]) < 7:
+        if checks.is_too_old(info):
             raise StoreError(f"{label} runs Redis {info['redis_version']}; loopq needs Redis 7.0 or later, or Valkey")
-        if info.get("maxmemory", "0") != "0" and info["maxmemory_policy"] != "noeviction":
+        if checks.evicts(info):
             raise StoreError(
                 f"{label} evicts keys (maxmemory-policy {info['maxmemory_policy']}), which would drop commands or run "
                 "them twice: set maxmemory-policy noeviction"
@@ -175,20 +164,13 @@ class Store:
         stored = yield from self.namespace_command("GET")
         created = stored is None
         if created:
-            cluster = any(info.get("cluster_enabled") == "1" for info in self._servers.values())
-            count = self.endpoint.partitions or (CLUSTER_PARTITIONS if cluster else 1)
-            ours = msgspec.json.encode(_Namespace(FORMAT, count))
+            ours = checks.new_record(self.endpoint, any(map(checks.in_cluster, self._servers.values())))
             stored = (yield from self.namespace_command("SET", ours, "NX", "GET")) or ours
-        try:
-            record = msgspec.json.decode(stored, type=_Namespace)
-        except msgspec.DecodeError:
-            raise StoreError(f"the key {keys.namespace_record(self.namespace)} does not belong to loopq") from None
-        if record.format > FORMAT:
-            raise newer_format(self.endpoint.label, record.format)
-        self.prefixes = [keys.prefix(self.namespace, partition) for partition in range(record.partitions)]
+        count = checks.partition_count(stored, self.namespace, self.endpoint.label)
+        self.prefixes = [keys.prefix(self.namespace, partition) for partition in range(count)]
         if created:
             # A partition's age tells a retry whether the store was replaced under it, so start each one's clock now.
-            for partition in range(record.partitions):
+            for partition in range(count):
                 yield from self.call(partition, "status")
 
     def _confirm(self, address: Address, has_replica: bool) -> Flow[None]:

@@ -3,10 +3,10 @@
 from typing import Any
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from loopq.requests import Request
-from loopq.store import scripts
+from loopq.store import items, scripts
 from loopq.store.client import Store, pack, unpack
 from loopq.store.flow import Flow
 from loopq.store.waiting import pop
@@ -198,9 +198,17 @@ def exchange(
     store: Store, partition: int, request: Exchange, advances: list[Advance]
 ) -> Flow[tuple[Exchanged, list[bytes]]]:
     """Gives the answer, and each claim's bytes."""
-    arguments = pack(request), b"".join(map(pack, advances))
+    texts: list[str] = []
+    arguments = pack(request), *items.arguments([_lightened(move, texts) for move in advances], texts)
     reply = yield from store.script(partition, scripts.load("exchange"), arguments, True)
     return _decode(reply[2]), reply[3:]
+
+
+def _lightened(move: Advance, texts: list[str]) -> Advance:
+    """Only a move's first step can have run a program, so only that one's record can be large."""
+    if not move.steps or len(move.steps[0].record) <= items.APART_CHARS:
+        return move
+    return structs.replace(move, steps=[items.set_apart(move.steps[0], "record", texts), *move.steps[1:]])
 
 
 def bell(store: Store, partition: int, worker: str, seconds: float) -> Flow[Any]:

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from functools import cache
 
 from loopq_worker.launch.refusals import Unconfinable
 
@@ -97,6 +98,7 @@ _NUMBERS: dict[str, tuple[int, int | None]] = {
 }
 
 
+@cache
 def native() -> tuple[int, dict[str, int]]:
     """This machine's audit architecture, and the numbers of the calls that it has."""
     machine = os.uname().machine

@@ -10,7 +10,6 @@
 --   The commonest verdict, a new input under the protocol that it named, is only its sequence number.
 -- Events: admitted; outcome for an input that ends at once.
 --include admission
---include items
 
 local max_backlog, nonce, retried_for, posted, full = unpack(request, 1, 5)
 local terms = { max_backlog = max_backlog, sent_at = retried_for and now - retried_for, posted = posted, full = full }
@@ -18,7 +17,7 @@ local terms = { max_backlog = max_backlog, sent_at = retried_for and now - retri
 return commit(function()
   dirty = true -- WAIT covers only this connection's writes, so a duplicate writes too
   local verdicts, n = {}, 0
-  each_item(ARGV[2], 16, function(...)
+  each_item(16, function(...)
     n = n + 1
     local verdict, failure = isolated(admit_input, terms, nonce + n, ...)
     verdicts[n] = verdict or { 'damaged', failure }

@@ -12,7 +12,6 @@
 --include workers
 --include claims
 --include admission
---include items
 
 local CHORES_MS = 250 -- however many workers there are, one is asked at most this often
 local id, seq = request.worker, request.seq
@@ -92,6 +91,7 @@ local function advance(loop, ref, steps, evidence, conclusions, reached, ending,
   turn.marked = nil
   for i = 1, #steps do
     local name, status, reason, effect, record = unpack(steps[i], 1, 5)
+    record = text_of(record)
     turn.effect, turn.approval, turn.reply = turn.effect or effect, nil, nil
     turn.known = turn.known or reason ~= 'unknown_action' and name
     if ending and i == #steps and #record <= INLINE_BYTES then
@@ -156,7 +156,7 @@ return commit(function()
     worker.seq = seq
     save_worker(id, worker)
     for _, lines in ipairs(request.output) do isolated(store_lines, lines) end
-    each_item(ARGV[2], 13, function(...) answer.starts[#answer.starts + 1] = isolated(advance, ...) end)
+    each_item(13, function(...) answer.starts[#answer.starts + 1] = isolated(advance, ...) end)
     handled_bytes = 0
     if request.retries > 0 then redis.pcall('HINCRBY', P .. 'timings', 'retries', request.retries) end
     if request.draining then

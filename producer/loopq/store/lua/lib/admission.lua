@@ -7,6 +7,7 @@
 -- A SubagentResult's link is not stored. It has `answers` (the child's id), and from a worker `status`, `awaited` and
 -- `posted` (when the child ended).
 --include loops
+--include items
 
 -- A script makes its functions anew at every call, and few admissions meet a gate, so these are made on first use.
 local gates
@@ -74,6 +75,7 @@ local function admit_input(terms, nonce, id, session, loop, protocol, name, sess
   local item = { id = id, session = session, loop = loop, protocol = protocol, name = name, session_name = session_name,
     type = kind, fingerprint = fingerprint, user = user, action = action, steps = steps, once = once, link = link,
     nonce = nonce, intent = 0, ref = nil, seq = nil, admitted = nil, entry = nil, previous = nil }
+  payload = text_of(payload)
 
   local known, ref = find_command(item.id, item.session)
   if known and known.protocol then check_protocol(known.protocol) end
