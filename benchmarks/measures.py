@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from benchmarks.server import IN_MEMORY, SYNCED
+from benchmarks.work import PAYLOAD_BYTES
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,7 @@ class Measure:
     unit: str
     rows: list[Row]
     server: Mapping[str, str] = field(default_factory=lambda: IN_MEMORY)
+    size: int = PAYLOAD_BYTES
 
 
 LOOPQ = "benchmarks.ours:Loopq"
@@ -69,6 +71,18 @@ MEASURES = {
         [Row("loopq", LOOPQ, 6000), Row("dramatiq", DRAMATIQ, 2000), Row("huey", HUEY, 2000)],
         SYNCED,
     ),
+    "drain-large": Measure(
+        "the drain with 100 KB of arguments and of result",
+        "benchmarks.timing:drain",
+        "jobs/s",
+        [
+            Row("loopq", LOOPQ, 1000),
+            Row("dramatiq", DRAMATIQ, 600),
+            Row("huey", HUEY, 600),
+            Row("taskiq", TASKIQ, 600),
+        ],
+        size=100_000,
+    ),
     "resident": Measure(
         "a resident action, beside a spawn for each job and beside a function in the worker's own process",
         "benchmarks.timing:drain",
@@ -92,6 +106,13 @@ MEASURES = {
         "benchmarks.timing:single",
         "jobs/s",
         [Row("loopq", LOOPQ, 5000), Row("huey", HUEY, 5000)],
+    ),
+    "single-large": Measure(
+        "single submits of 100 KB",
+        "benchmarks.timing:single",
+        "jobs/s",
+        [Row("loopq", LOOPQ, 500), Row("huey", HUEY, 500)],
+        size=100_000,
     ),
     "latency": Measure(
         "submit to result on an idle worker",

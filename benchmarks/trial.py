@@ -12,7 +12,7 @@ from benchmarks.measures import MEASURES, Row
 from benchmarks.peers import URL_VARIABLE
 from benchmarks.processes import running
 from benchmarks.server import redis_server
-from benchmarks.work import BenchmarkError
+from benchmarks.work import BYTES_VARIABLE, BenchmarkError
 
 
 def run_trial(python: str, server: str, measure: str, row: Row, count: int) -> float:
@@ -37,6 +37,7 @@ def run_trial(python: str, server: str, measure: str, row: Row, count: int) -> f
 def _measure(folder: Path, server: str, measure_name: str, row_name: str, count: int) -> float:
     measure = MEASURES[measure_name]
     row = next(row for row in measure.rows if row.name == row_name)
+    os.environ[BYTES_VARIABLE] = str(measure.size)
     if not (row.is_ours or row.is_peer):
         return float(pkgutil.resolve_name(row.target)(count))
     with redis_server(folder, measure.server, server) as url:

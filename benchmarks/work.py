@@ -11,6 +11,7 @@ Payload: TypeAlias = dict[str, Any]
 CAT = "/bin/cat"
 CHILD_ENVIRONMENT = {"PATH": os.environ["PATH"]}
 PAYLOAD_BYTES = 200
+BYTES_VARIABLE = "BENCHMARK_BYTES"
 
 
 class BenchmarkError(Exception):
@@ -22,8 +23,15 @@ def encode(payload: Payload) -> bytes:
 
 
 def payloads(count: int) -> list[Payload]:
-    """Each differs from the others, so that a result stored under the wrong job is caught."""
-    return [{"n": n, "text": "x" * (PAYLOAD_BYTES - len(encode({"n": n, "text": ""})))} for n in range(count)]
+    """Each differs from the others, so that a result stored under the wrong job is caught.
+
+    Half of a large one is small records, and the rest is text.
+    """
+    size = int(os.environ.get(BYTES_VARIABLE, PAYLOAD_BYTES))
+    rows = [{"id": n, "name": f"item {n}", "price": n / 4, "tags": ["a", "b"]} for n in range(size // 120)]
+    shared = {"rows": rows} if size > PAYLOAD_BYTES else {}
+    room = size - len(encode({"n": 0, "text": "", **shared}))
+    return [{"n": n, "text": "x" * (room + 1 - len(str(n))), **shared} for n in range(count)]
 
 
 def cat(payload: Payload) -> Any:
