@@ -230,15 +230,6 @@ def resubmission(store: Store, old: Outcome) -> Flow[Row | None]:
     return None
 
 
-def is_settled(store: Store, old: Outcome) -> Flow[bool]:
-    """Whether nothing is left to do about an ended input: it was resubmitted, or its bytes are gone."""
-    try:
-        view = yield from queries.find_command(store, old.command_id, old.session_id)
-    except NotFoundError:
-        return True
-    return "detail" not in view or bool((yield from resubmission(store, old)))
-
-
 def timeline(store: Store, loop: LoopInfo, cursor: str | None, limit: int) -> Flow[View]:
     """The answer of insight_timeline.lua, with its commands as outcomes and its evidence decoded."""
     request = {"ref": queries.loop_ref(loop), "from": cursor, "limit": limit}
@@ -268,7 +259,9 @@ def transcript(store: Store, loop: LoopInfo, end: int) -> Flow[tuple[Sequence[by
     *lines, _ = text.split(b"\n")  # what follows the last newline is the start of a message that is too long
     if not start:
         return lines, 0
-    return (lines[1:], start + len(lines[0]) + 1) if len(lines) > 1 else ([None], start)
+    # The first line may be cut, so it is left for the next stretch, unless it fills this one.
+    whole_from = start + len(lines[0]) + 1 if lines else end
+    return (lines[1:] or [None], whole_from) if whole_from < end else ([None], start)
 
 
 def output(store: Store, scope: View | LoopInfo, after: str | None, before: str | None) -> Flow[View]:

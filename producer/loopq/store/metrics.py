@@ -7,6 +7,7 @@ from msgspec import Struct, field
 from loopq.records import UNFINISHED
 from loopq.store.client import Store
 from loopq.store.flow import Flow
+from loopq.store.queries import counters
 
 
 class Timing(Struct):
@@ -24,18 +25,14 @@ class Totals(Struct):
     retries: int = 0
 
 
-def _pairs(fields: list[str]) -> list[tuple[list[str], int]]:
-    return [(name.split(" ", 2), int(value)) for name, value in zip(fields[::2], fields[1::2], strict=True)]
-
-
 def totals(store: Store) -> Flow[Totals]:
     found = Totals()
     for partition in (yield from store.open()):
         counts, timings = yield from store.call(partition, "metrics")
-        for (state, protocol, *action), number in _pairs(counts):
+        for (state, protocol, *action), number in counters(counts):
             if state not in UNFINISHED:
                 found.outcomes[protocol, "".join(action), state] += number
-        for words, number in _pairs(timings):
+        for words, number in counters(timings):
             match words:
                 case ["retries"]:
                     found.retries += number

@@ -16,7 +16,7 @@ from loopq.errors import AmbiguousIdError, NotFoundError, WaitTimeoutError
 from loopq.records import UNFINISHED, Gate, Grant, LoopInfo, Message, Outcome, ProtocolStatus, Status, Step, WorkerInfo
 from loopq.store import scripts
 from loopq.store.client import Store
-from loopq.store.flow import Emit, Flow, Hear, Subscribe
+from loopq.store.flow import Emit, Flow, Hear, Subscribe, T
 from loopq.store.waiting import LISTEN_SECONDS
 
 View = dict[str, Any]
@@ -38,12 +38,30 @@ def partitions(store: Store, session: UUID | None = None) -> Flow[Iterable[int]]
     return [store.partition_of(session)] if session else every
 
 
-def pages(store: Store, partition: int, script: str, request: View, each: Callable[[Any], Flow[None]]) -> Flow[None]:
-    after = None
-    while after is not False:
-        views, after = yield from store.call(partition, script, request | {"after": after})
-        for view in views:
-            yield from each(view)
+def pages(
+    store: Store, among: Iterable[int], script: str, request: View, each: Callable[[int, list[Any]], Flow[None]]
+) -> Flow[None]:
+    """Give `each` every page that a listing script has in these partitions."""
+    for partition in among:
+        after = None
+        while after is not False:
+            rows, after = yield from store.call(partition, script, request | {"after": after})
+            yield from each(partition, rows)
+
+
+def listing(store: Store, script: str, request: View, session: UUID | None, select: Callable[[Any], Any]) -> Flow[None]:
+    """Emit what `select` makes of each row, unless that is None."""
+
+    def each(_: int, rows: list[Any]) -> Flow[None]:
+        yield from (Emit(item) for item in map(select, rows) if item is not None)
+
+    yield from pages(store, (yield from partitions(store, session)), script, request, each)
+
+
+def matching(convert: Callable[[View], T], **wanted: object) -> Callable[[View], T | None]:
+    """A `select` for the views that have these values. None stands for any."""
+    filters = [(field, str(value)) for field, value in wanted.items() if value is not None]
+    return lambda view: convert(view) if all(view.get(field) == value for field, value in filters) else None
 
 
 def _only(id: UUID, views: list[View]) -> View | None:
@@ -198,11 +216,7 @@ def transcript(store: Store, info: LoopInfo) -> Flow[list[Message]]:
 
 
 def loops(store: Store, session: UUID | None) -> Flow[None]:
-    def each(view: View) -> Flow[None]:
-        yield Emit(loop_info(view))
-
-    for partition in (yield from partitions(store, session)):
-        yield from pages(store, partition, "list_loops", {"session": session}, each)
+    return listing(store, "list_loops", {"session": session}, session, loop_info)
 
 
 def gate_of(view: View) -> Gate:
@@ -233,12 +247,7 @@ def find_gate(store: Store, id: UUID, session: UUID | None = None) -> Flow[View]
 
 
 def gates(store: Store, session: UUID | None) -> Flow[None]:
-    def each(view: View) -> Flow[None]:
-        if not session or view["session"] == str(session):
-            yield Emit(gate_of(view))
-
-    for partition in (yield from partitions(store, session)):
-        yield from pages(store, partition, "list_gates", {}, each)
+    return listing(store, "list_gates", {}, session, matching(gate_of, session=session))
 
 
 def grant_of(row: list[str]) -> Grant:
@@ -249,11 +258,12 @@ def grant_of(row: list[str]) -> Grant:
 
 
 def grants(store: Store, session: UUID | None) -> Flow[None]:
-    def each(row: list[str]) -> Flow[None]:
-        yield Emit(grant_of(row))
+    return listing(store, "list_grants", {"session": session}, session, grant_of)
 
-    for partition in (yield from partitions(store, session)):
-        yield from pages(store, partition, "list_grants", {"session": session}, each)
+
+def counters(fields: list[str]) -> list[tuple[list[str], int]]:
+    """The words of each field of `counts` or `timings`, with its number."""
+    return [(name.split(" ", 2), int(value)) for name, value in zip(fields[::2], fields[1::2], strict=True)]
 
 
 def status(store: Store) -> Flow[Status]:
@@ -261,8 +271,7 @@ def status(store: Store) -> Flow[Status]:
     for partition in (yield from store.open()):
         answer = yield from store.call(partition, "status")
         total.hold, total.gates = total.hold or answer.get("hold"), total.gates + answer["gates"]
-        for field, number in zip(answer["counts"][::2], map(int, answer["counts"][1::2]), strict=True):
-            state, protocol, *_ = field.split(" ", 2)
+        for (state, protocol, *_), number in counters(answer["counts"]):
             for counts in total, total.protocols.setdefault(protocol, ProtocolStatus()):
                 if state in UNFINISHED:
                     setattr(counts, state, getattr(counts, state) + number)

@@ -12,14 +12,15 @@ from redis.exceptions import RedisError
 from loopq import ids
 from loopq.commands import Cause, Compact, SubagentResult, UserInput
 from loopq.errors import InvalidRequestError, StoreError
-from loopq.records import UNFINISHED, Migration, Outcome
+from loopq.records import FAILED, UNFINISHED, Migration, Outcome
 from loopq.requests import Request, Route, first_attempt, routed_request
 from loopq.store import intake, queries
 from loopq.store.client import Store
-from loopq.store.flow import Emit, Flow, NotSent, Send
+from loopq.store.flow import Flow, NotSent, Send
 from loopq.store.queries import View
 
 BATCH = 100
+EVER_MS = 2**50
 
 
 def resubmission(store: Store, view: View) -> Flow[Request]:
@@ -41,20 +42,27 @@ def resubmission(store: Store, view: View) -> Flow[Request]:
     )
 
 
+def failure_filter(route: Route, statuses: Collection[str], action: str | None) -> Callable[[View], Outcome | None]:
+    if unknown := [status for status in statuses if status not in FAILED]:
+        raise InvalidRequestError(f"{unknown[0]!r} is not the status of a failure: those are {', '.join(FAILED)}")
+    select = queries.matching(
+        queries.summary, session=route.session_id, loop=route.loop_id, protocol=route.protocol, action=action
+    )
+    return lambda view: select(view) if not statuses or view["status"] in statuses else None
+
+
 def failures(
     store: Store, route: Route, statuses: Collection[str], action: str | None, within: float | None
 ) -> Flow[None]:
     """Emit the inputs that ended badly and match, without their steps."""
-    wanted = {"session": route.session_id, "loop": route.loop_id, "protocol": route.protocol, "action": action}
-    filters = [(field, str(value)) for field, value in wanted.items() if value]
+    request = {"within": EVER_MS if within is None else _milliseconds(within, "within")}
+    return queries.listing(store, "list_failures", request, route.session_id, failure_filter(route, statuses, action))
 
-    def each(view: View) -> Flow[None]:
-        if (not statuses or view["status"] in statuses) and all(view.get(field) == value for field, value in filters):
-            yield Emit(queries.summary(view))
 
-    for partition in (yield from queries.partitions(store, route.session_id)):
-        request = {"within": 2**50 if within is None else int(within * 1000)}
-        yield from queries.pages(store, partition, "list_failures", request, each)
+def _milliseconds(seconds: float, name: str) -> int:
+    if not isinstance(seconds, int | float) or not seconds >= 0:
+        raise InvalidRequestError(f"{name} is a number of seconds, at least 0")
+    return int(min(seconds * 1000, EVER_MS))
 
 
 def resume(store: Store, *, lost: bool, dry_run: bool) -> Flow[list[Outcome]]:
@@ -63,11 +71,11 @@ def resume(store: Store, *, lost: bool, dry_run: bool) -> Flow[list[Outcome]]:
     for partition in (yield from store.open()):
         epoch, views = (yield from store.call(partition, "status"))["epoch"], dict[str, View]()
 
-        def each(view: View) -> Flow[None]:
-            views[view["ref"]] = view  # noqa: B023 - a scan may give a key twice
+        def each(_: int, page: list[View]) -> Flow[None]:
+            views.update((view["ref"], view) for view in page)  # noqa: B023 - a scan may give a key twice
             yield from ()
 
-        yield from queries.pages(store, partition, "list_held", {}, each)
+        yield from queries.pages(store, [partition], "list_held", {}, each)
         refs = sorted(views, key=lambda ref: views[ref]["seq"])
         covered += [queries.summary(views[ref]) for ref in refs]
         if dry_run:
@@ -91,12 +99,8 @@ def revoke(store: Store, session: UUID, capability: str) -> Flow[bool]:
 def _each_page_of_loops(
     store: Store, session: UUID | None, loop: UUID | None, each: Callable[[int, list[View]], Flow[None]]
 ) -> Flow[None]:
-    for partition in (yield from queries.partitions(store, session)):
-        after = None
-        while after is not False:
-            request = {"id": loop, "session": session, "after": after}
-            views, after = yield from store.call(partition, "list_loops", request)
-            yield from each(partition, views)
+    among = yield from queries.partitions(store, session)
+    yield from queries.pages(store, among, "list_loops", {"id": loop, "session": session}, each)
 
 
 def migrate(store: Store, session: UUID | None, loop: UUID | None, old: str, new: str) -> Flow[Migration]:
@@ -117,13 +121,13 @@ def migrate(store: Store, session: UUID | None, loop: UUID | None, old: str, new
 
 def purge_loops(store: Store, session: UUID | None, loop: UUID | None, idle_for: float) -> Flow[int]:
     """Delete one idle loop, a session's, or all. Gives how many were deleted."""
-    deleted = 0
+    deleted, idle_ms = 0, _milliseconds(idle_for, "idle_for")
 
     def each(partition: int, views: list[View]) -> Flow[None]:
         nonlocal deleted
         refs = [view["ref"] for view in views if not view["backlog"]]
         while refs:
-            done, count = yield from store.call(partition, "purge", {"loops": refs, "idle_ms": idle_for * 1000})
+            done, count = yield from store.call(partition, "purge", {"loops": refs, "idle_ms": idle_ms})
             refs, deleted = refs[done:], deleted + count
 
     yield from _each_page_of_loops(store, session, loop, each)

@@ -9,7 +9,7 @@ from loopq.commands import marshal_command
 from loopq.errors import NotFoundError
 from loopq.records import Failure, Gate, Grant, LoopInfo, Message, Outcome, Status
 from loopq.requests import make_route
-from loopq.store import queries
+from loopq.store import queries, upkeep
 from loopq.store.queries import View
 from loopq_worker.http.api import Call
 from loopq_worker.http.endpoints import endpoint
@@ -26,10 +26,6 @@ LoopState = Literal["idle", "queued", "running", "waiting", "held"]
 
 class Transcript(Struct):
     messages: list[Message]
-
-
-def _matches(view: View, **wanted: object) -> bool:
-    return all(value is None or view.get(field) == str(value) for field, value in wanted.items())
 
 
 @endpoint("GET", "/v1/token")
@@ -69,11 +65,7 @@ async def list_failures(
 ) -> Page[Outcome]:
     """The inputs that ended badly and are still kept, without their steps; within a partition, oldest first."""
     route = make_route(session, loop, protocol)
-    wanted = {"status": status, "protocol": protocol, "action": action, "loop": route.loop_id}
-
-    def select(view: View) -> Outcome | None:
-        return queries.summary(view) if _matches(view, session=route.session_id, **wanted) else None
-
+    select = upkeep.failure_filter(route, [status] if status else [], action)
     request = {"within": int(within * 1000)}
     return await call.api.run(page(call.api.store, "list_failures", request, route.session_id, after, select))
 
@@ -114,10 +106,7 @@ async def list_gates(
 ) -> Page[Gate]:
     """The open gates; within a partition, oldest first."""
     only = ids.optional_session_id(session)
-
-    def select(view: View) -> Gate | None:
-        return queries.gate_of(view) if _matches(view, session=only, protocol=protocol) else None
-
+    select = queries.matching(queries.gate_of, session=only, protocol=protocol)
     return await call.api.run(page(call.api.store, "list_gates", {}, only, after, select))
 
 

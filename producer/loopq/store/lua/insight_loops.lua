@@ -1,4 +1,4 @@
--- List loops in the order of their ids, from one bounded stretch of the index.
+-- List loops, but no one-offs, in the order of their ids, from one bounded stretch of the index.
 --
 -- Request: {after?, limit, session?, protocol?, state?, text?}: `state` may also be `idle` or `closed`, and `text` is
 --   part of the loop's name or its session's. The case of ASCII letters does not matter.
@@ -12,7 +12,7 @@ local function row_of(member)
   local ref = session and loop_ref(member, session) or member
   handled_bytes = handled_bytes + call('STRLEN', P .. 'l:' .. ref)
   local l = load_loop(ref)
-  if not l or (request.protocol or l.protocol) ~= l.protocol then return nil end
+  if not l or l.once or (request.protocol or l.protocol) ~= l.protocol then return nil end
   if text and not ((l.name or '') .. '\n' .. (l.session_name or '')):lower():find(text, 1, true) then return nil end
   local view = view_loop(l)
   if state and state ~= (l.state or view.closed and 'closed' or 'idle') then return nil end

@@ -1,6 +1,6 @@
 -- List loops, a page at a time.
 --
--- Request: {id?, session?, after?}: one loop, a session's loops, or every loop that is not a one-off.
+-- Request: {id?, session?, after?}: one loop; or else a session's loops, or all, but for the one-offs.
 -- Answer: {views, the cursor of the next page}
 --include views
 
@@ -30,7 +30,7 @@ return commit(function()
       l = c and c.loop == id and c.session == id and c.protocol
         and { ref = id, protocol = c.protocol, backlog = 0, active_at = c.ended or c.admitted }
     end
-    views[#views + 1] = l and view_loop(l) or nil
+    views[#views + 1] = l and (id or not l.once) and view_loop(l) or nil
   end
   return { views, after or false }
 end)

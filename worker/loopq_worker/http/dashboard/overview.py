@@ -18,7 +18,7 @@ def lost_inputs(store: Store) -> Flow[list[insights.Row]]:
     for _ in range(LOST_PAGES):
         page = yield from insights.recent(store, "lost", None, cursor, LOST_KEPT, scripts=1)
         for lost in page.items:
-            if len(pending) < LOST_KEPT and not (yield from insights.is_settled(store, lost)):
+            if len(pending) < LOST_KEPT and not lost.expired and not (yield from insights.resubmission(store, lost)):
                 pending.append(brief(lost))
         if len(pending) == LOST_KEPT or not (cursor := page.next):
             break
