@@ -3,9 +3,8 @@
 import asyncio
 
 from loopq.errors import LoopqError
-from loopq.producer import AsyncProducer
 from loopq.requests import Request
-from loopq.sending import Receipt
+from loopq.sending import Receipt, Sender
 from loopq.store import admission
 from loopq.store.async_runner import AsyncRunner
 
@@ -15,14 +14,14 @@ Sent = Receipt[AsyncRunner]
 class Admitter:
     """A group is what arrives for one partition in one pass of the event loop, so no request waits for company."""
 
-    def __init__(self, producer: AsyncProducer) -> None:
-        self._producer, self._runner, self._max_backlog = producer, producer._runner, producer._sender.max_backlog
+    def __init__(self, sender: Sender[AsyncRunner]) -> None:
+        self._sender, self._runner = sender, sender.runner
         self._groups: dict[int, tuple[list[Request], asyncio.Future[list[admission.Verdict]]]] = {}
 
     async def admit(self, request: Request) -> Sent:
         store = self._runner.store
         if type(request) is not Request or not request.session_id or not store.prefixes:
-            return await self._producer.send(request)  # it takes further calls, which would hold up a group
+            return await self._runner.run(self._sender.send(request))  # its further calls would hold up a group
         partition = store.partition_of(request.session_id)
         if group := self._groups.get(partition):
             requests, verdicts = group
@@ -43,7 +42,7 @@ class Admitter:
                 await asyncio.sleep(0)
             finally:
                 del self._groups[partition]
-            flow = admission.admit(self._runner.store, requests, self._max_backlog)
+            flow = admission.admit(self._runner.store, requests, self._sender.max_backlog)
             verdicts.set_result(await self._runner.run(flow))
             return verdicts.result()[0]
         finally:

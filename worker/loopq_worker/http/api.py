@@ -1,34 +1,48 @@
 """What handlers work with: the `Api` that they share, and each request's `Call`."""
 
 import asyncio
-from collections.abc import AsyncIterator
+import time
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
+from typing import Any
 
 from starlette import types
 
 from loopq.commands import MAX_COMMAND_BYTES
 from loopq.producer import AsyncProducer
+from loopq.store.client import Store
+from loopq.store.flow import Flow, T
 from loopq_worker.http.admitting import Admitter
-from loopq_worker.http.health import Health
 from loopq_worker.http.hubs import Hub
 from loopq_worker.http.problems import BodyLimitError, BodyTimeoutError, ForbiddenError, UnauthorizedError
 from loopq_worker.http.tokens import Scope, Token, Tokens
 
 BODY_SECONDS = 60.0
+ARRIVED = "arrived"  # in a request's `state`, once the server has all of its body
 
 
 class Api:
     """`await api.run(flow(api.store, ...))` runs a store operation that the producer has no method for."""
 
     def __init__(self, producer: AsyncProducer, tokens: Tokens, max_body: int = MAX_COMMAND_BYTES) -> None:
-        runner = producer._runner
+        sender = producer._sender
+        runner = sender.runner
         self.producer, self.tokens, self.max_body = producer, tokens, max_body
         self.store, self.run, self.stream = runner.store, runner.run, runner.stream
-        self.admit = Admitter(producer).admit
+        self.admit = Admitter(sender).admit
         self.events, self.logs = Hub(runner, "events"), Hub(runner, "logs")
-        self.health = Health(producer)
         self.stopping = False
         self.lingering: set[asyncio.Timeout] = set()
+        self._readings: dict[object, tuple[asyncio.Task[Any], float]] = {}
+
+    async def shared(self, read: Callable[[Store], Flow[T]], seconds: float = 0.0) -> T:
+        """Run a flow once for all who ask while it runs, or within `seconds` of its start."""
+        task, began = self._readings.get(read, (None, 0.0))
+        if not task or (task.done() and time.monotonic() >= began + seconds):
+            task = asyncio.create_task(self.run(read(self.store)))
+            self._readings[read] = task, time.monotonic()
+        result: T = await asyncio.shield(task)
+        return result
 
     def stop(self) -> None:
         """End every wait and stream, now and from now on."""
@@ -43,7 +57,7 @@ class Call:
     def __init__(self, scope: types.Scope, receive: types.Receive, status: int) -> None:
         self.api: Api = scope["app"]
         self.headers: dict[bytes, bytes] = dict(scope["headers"])
-        self.status, self._receive = status, receive
+        self.status, self._receive, self._state = status, receive, scope["state"]
         self._token: Token | None = self.api.tokens.find(self.headers.get(b"authorization", b""))
 
     @property
@@ -59,20 +73,25 @@ class Call:
 
     async def body(self) -> bytes:
         """Raises BodyLimitError as soon as the limit is passed, or the headers say that it will be."""
-        body, more = bytearray(), True
-        limit, declared = self.api.max_body, int(self.headers.get(b"content-length", 0))
+        if ARRIVED in self._state:  # most have, and a timer costs more than reading one
+            return await self._gather()
         with suppress(TimeoutError):
             async with asyncio.timeout(BODY_SECONDS):
-                while max(len(body), declared) <= limit:
-                    if not more:
-                        return bytes(body)
-                    message = await self._receive()
-                    if message["type"] == "http.disconnect":
-                        raise TimeoutError
-                    body += message["body"]
-                    more = message.get("more_body", False)
-                raise BodyLimitError(f"the body is over the limit of {limit:,} bytes")
+                return await self._gather()
         raise BodyTimeoutError(f"the body did not arrive within {BODY_SECONDS:g} seconds")
+
+    async def _gather(self) -> bytes:
+        body, more = bytearray(), True
+        limit, declared = self.api.max_body, int(self.headers.get(b"content-length", 0))
+        while max(len(body), declared) <= limit:
+            if not more:
+                return bytes(body)
+            message = await self._receive()
+            if message["type"] == "http.disconnect":
+                raise BodyTimeoutError("the client hung up")
+            body += message["body"]
+            more = message.get("more_body", False)
+        raise BodyLimitError(f"the body is over the limit of {limit:,} bytes")
 
     @asynccontextmanager
     async def lingering(self) -> AsyncIterator[None]:

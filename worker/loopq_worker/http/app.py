@@ -5,13 +5,10 @@ from functools import cache
 
 import msgspec
 from starlette import types
-from starlette.exceptions import HTTPException
-from starlette.responses import Response
-from starlette.routing import BaseRoute, Route, Router
 
 from loopq_worker.http import control, dashboard, monitoring, openapi, reading, sending, streams
 from loopq_worker.http.api import Api, Call
-from loopq_worker.http.endpoints import Endpoint, declared, endpoint
+from loopq_worker.http.endpoints import declared, endpoint
 from loopq_worker.http.problems import plain_problem, problem_response
 from loopq_worker.runtime.logs import log
 
@@ -28,11 +25,11 @@ HEADERS = [
 
 
 def create_app(api: Api) -> types.ASGIApp:
-    routes: list[BaseRoute] = [*declared(sending, reading, control, streams, monitoring), *dashboard.routes(api)]
+    routes = declared(sending, reading, control, streams, monitoring, dashboard)
 
     @cache
     def description() -> bytes:
-        return msgspec.json.encode(openapi.document([route for route in routes if isinstance(route, Endpoint)]))
+        return msgspec.json.encode(openapi.document(routes))
 
     @endpoint("GET", "/openapi.json")
     async def describe(call: Call) -> msgspec.Raw:
@@ -40,16 +37,22 @@ def create_app(api: Api) -> types.ASGIApp:
         return msgspec.Raw(description())
 
     routes.append(describe)
+    fixed = {(route.method, route.path): route for route in routes if not route.path_parameters}
 
-    router = Router(routes, redirect_slashes=False)
-
-    def unrouted(scope: types.Scope, status: int) -> Response:
-        response = problem_response(plain_problem(status, "/openapi.json lists the routes"))
-        if status == 405:  # Starlette names the methods of only the first route with this path
-            same = [each for each in routes if isinstance(each, Route) and each.path_regex.match(scope["path"])]
-            same = [each for each in same if each.path == same[0].path]
-            response.headers["allow"] = ", ".join(sorted({name for each in same for name in each.methods or ()}))
-        return response
+    def find(method: str, path: str) -> tuple[types.ASGIApp, dict[str, str]]:
+        """What answers a request, and the parameters in its path."""
+        if route := fixed.get((method, path)):
+            return route.serve, {}
+        allowed = set()
+        for route in routes:
+            if match := route.pattern.match(path):
+                if route.method == method:
+                    return route.serve, match.groupdict()
+                allowed.add(route.method)
+        response = problem_response(plain_problem(405 if allowed else 404, "/openapi.json lists the routes"))
+        if allowed:
+            response.headers["allow"] = ", ".join(sorted(allowed))
+        return response, {}
 
     async def app(scope: types.Scope, receive: types.Receive, send: types.Send) -> None:
         started = False
@@ -61,13 +64,12 @@ def create_app(api: Api) -> types.ASGIApp:
             return send(message)
 
         # Route on the path as it was sent, so that a name may hold an escaped slash. Endpoints unescape their parts.
-        scope["app"], scope["path"] = api, scope["raw_path"].decode("latin-1")
+        answer, scope["path_params"] = find(scope["method"], scope["raw_path"].decode("latin-1"))
+        scope["app"] = api
         try:
-            await router.app(scope, receive, send_guarded)
-        except HTTPException as error:
-            await unrouted(scope, error.status_code)(scope, receive, send_guarded)
+            await answer(scope, receive, send_guarded)
         except Exception:
-            log.exception("request_failed", route=getattr(scope.get("endpoint"), "__name__", None))
+            log.exception("request_failed", route=scope.get("route"))
             if not started:
                 failed = problem_response(plain_problem(500, "the server's log has the cause"))
                 await failed(scope, receive, send_guarded)

@@ -19,7 +19,7 @@ from urllib.parse import parse_qsl, unquote
 import msgspec
 from starlette import types
 from starlette.responses import Response
-from starlette.routing import Route
+from starlette.routing import compile_path
 
 from loopq.commands import CommandDecodeError, parse_json
 from loopq.commands.jsontext import check_text
@@ -41,7 +41,7 @@ def _when_given(kind: Any) -> Any:
     return kind
 
 
-class Endpoint(Route):
+class Endpoint:
     def __init__(
         self,
         method: str,
@@ -54,8 +54,8 @@ class Endpoint(Route):
         media_type: str,
         verbatim: bool,
     ) -> None:
-        super().__init__(path, handler, methods=[method])
-        self.app, self.methods = self._serve, {method}  # no HEAD: it would hold a stream open for nothing
+        self.path, self.handler = path, handler
+        self.pattern, self.path_format, self.path_parameters = compile_path(path)
         self.method, self.scopes, self.statuses, self.errors = method, scopes, statuses, errors
         self.headers, self.media_type, self._verbatim = headers, media_type, verbatim
         hints = get_type_hints(handler, include_extras=True)
@@ -72,29 +72,33 @@ class Endpoint(Route):
             if each.name != "body"
         ]
         self.parameters = msgspec.defstruct("Parameters", fields, kw_only=True, forbid_unknown_fields=True)
+        self._needs_parameters = any(default is msgspec.NODEFAULT for _, _, default in fields)
 
-    async def _serve(self, scope: types.Scope, receive: types.Receive, send: types.Send) -> None:
+    async def serve(self, scope: types.Scope, receive: types.Receive, send: types.Send) -> None:
+        scope["route"] = self.handler.__name__
         call = Call(scope, receive, self.statuses[0])
         try:
             if self.scopes is not None:
                 call.require(self.scopes)
             try:
-                arguments = self._read_parameters(scope)
+                arguments = self._read_parameters(scope) if scope["query_string"] or self._needs_parameters else {}
                 if self.body_type is not None and ((body := await call.body()) or self.body_required):
                     arguments["body"] = self._read_body(body)
             except msgspec.ValidationError as error:
                 raise invalid_field(error) from None
-            result = await self.endpoint(call, **arguments)
+            result = await self.handler(call, **arguments)
         except LoopqError as error:
             result = problem_response(problem_of(error))
-        if not isinstance(result, Response):
-            result = Response(_encode(result), call.status, media_type=JSON)
-        await result(scope, receive, send)
+        if isinstance(result, Response):
+            return await result(scope, receive, send)
+        body = _encode(result)
+        headers = [(b"content-length", b"%d" % len(body)), (b"content-type", b"application/json")]
+        await send({"type": "http.response.start", "status": call.status, "headers": headers})
+        return await send({"type": "http.response.body", "body": body})
 
     def _read_parameters(self, scope: types.Scope) -> dict[str, Any]:
         try:
-            query = scope["query_string"].decode()
-            pairs = parse_qsl(query, keep_blank_values=True, errors="strict") if query else []
+            pairs = parse_qsl(scope["query_string"].decode(), keep_blank_values=True, errors="strict")
             pairs += [(name, unquote(value, errors="strict")) for name, value in scope["path_params"].items()]
         except UnicodeDecodeError:
             raise InvalidRequestError("the URL is not valid UTF-8") from None

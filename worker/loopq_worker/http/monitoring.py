@@ -10,9 +10,11 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.registry import Collector
 from starlette.responses import Response
 
-from loopq.errors import TransportError
+from loopq.errors import LoopqError, TransportError
 from loopq.records import UNFINISHED, Status
-from loopq.store import metrics
+from loopq.store import feed, metrics
+from loopq.store.client import Store
+from loopq.store.flow import Flow
 from loopq_worker.http.api import Api, Call
 from loopq_worker.http.endpoints import endpoint
 from loopq_worker.http.tokens import READ
@@ -99,9 +101,15 @@ async def get_metrics(call: Call) -> Response:
     return Response(generate_latest(snapshot), media_type="text/plain; version=0.0.4")
 
 
+def _probe(store: Store) -> Flow[str]:
+    return feed.head(store, "events")  # a script in each partition, which a read-only server refuses
+
+
 @endpoint("GET", "/healthz", public=True)
 async def get_health(call: Call) -> Healthy:
     """Whether this server can use the store. It needs no token."""
-    if not await call.api.health.check():
-        raise TransportError("the store cannot be used")
+    try:
+        await call.api.shared(_probe)
+    except LoopqError:
+        raise TransportError("the store cannot be used") from None
     return Healthy("ok")

@@ -38,11 +38,11 @@ def document(endpoints: Sequence[Endpoint]) -> dict[str, Any]:
 
 
 def _operation(endpoint: Endpoint, schema: Any) -> dict[str, Any]:
-    summary, _, more = (inspect.getdoc(endpoint.endpoint) or "").partition("\n\n")
+    summary, _, more = (inspect.getdoc(endpoint.handler) or "").partition("\n\n")
     needs = f"Needs the scope {' and '.join(endpoint.scopes)}." if endpoint.scopes else ""
-    tag = endpoint.endpoint.__module__.removeprefix(f"{__package__}.").partition(".")[0]
+    tag = endpoint.handler.__module__.removeprefix(f"{__package__}.").partition(".")[0]
     operation = {
-        "operationId": f"{tag}_{endpoint.name}",
+        "operationId": f"{tag}_{endpoint.handler.__name__}",
         "summary": summary,
         "description": f"{more} {needs}".strip(),
         "tags": [tag],
@@ -59,7 +59,7 @@ def _operation(endpoint: Endpoint, schema: Any) -> dict[str, Any]:
 def _parameters(endpoint: Endpoint, schema: Any) -> list[dict[str, Any]]:
     found = []
     for field in msgspec.structs.fields(endpoint.parameters):
-        place = "path" if field.name in endpoint.param_convertors else "query"
+        place = "path" if field.name in endpoint.path_parameters else "query"
         found.append({"name": field.name, "in": place, "required": field.required, "schema": schema(field.type)})
     for name, description in endpoint.headers.items():
         found.append({"name": name, "in": "header", "description": description, "schema": {"type": "string"}})
@@ -78,7 +78,7 @@ def _responses(endpoint: Endpoint, schema: Any) -> dict[str, Any]:
             content["x-message-schema"] = schema(item)
     errors = {422, 503, *endpoint.errors}
     errors |= set() if endpoint.scopes is None else {401, 403} if endpoint.scopes else {401}
-    errors |= {404} if endpoint.param_convertors else set()
+    errors |= {404} if endpoint.path_parameters else set()
     errors |= set() if endpoint.body_type is None else {408, 413}
     problem = {problems.MEDIA_TYPE: {"schema": schema(problems.Problem)}}
     success = {media_type: content}

@@ -11,7 +11,7 @@ import uvicorn
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from loopq.errors import InvalidRequestError
-from loopq_worker.http.api import Api
+from loopq_worker.http.api import ARRIVED, Api
 from loopq_worker.http.app import create_app
 
 # How long a request may go on trying the store before it is a 503, and how long a stop waits for such requests.
@@ -54,6 +54,10 @@ class _Protocol(HttpToolsProtocol):
     def on_body(self, body: bytes) -> None:
         self._gathered = 0
         super().on_body(body)
+
+    def on_message_complete(self) -> None:
+        self.scope["state"][ARRIVED] = True
+        super().on_message_complete()
 
 
 class _Server(uvicorn.Server):

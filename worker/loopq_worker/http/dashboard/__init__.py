@@ -3,19 +3,16 @@
 The routes under /dashboard/ are the page's own, and no contract.
 """
 
-import asyncio
-import time
 from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 from starlette.responses import Response
-from starlette.routing import BaseRoute
 
 from loopq.errors import NotFoundError
 from loopq.store import insights
-from loopq_worker.http.api import Api, Call
+from loopq_worker.http.api import Call
 from loopq_worker.http.dashboard import details, lists, overview
 from loopq_worker.http.endpoints import endpoint
 from loopq_worker.http.parameters import Id, Name, Protocol
@@ -46,6 +43,12 @@ async def get_file(call: Call, name: str) -> Response:
 @endpoint("GET", "/", public=True)
 async def get_page(call: Call) -> Response:
     return Response(_files()["index.html"], media_type="text/html")
+
+
+@endpoint("GET", "/dashboard/overview", READ)
+async def get_overview(call: Call) -> Any:
+    """Every open page asks for this, so they share one reading."""
+    return await call.api.shared(overview.overview, OVERVIEW_SECONDS)
 
 
 @endpoint("GET", "/dashboard/history", READ)
@@ -112,20 +115,3 @@ async def get_output(
     before: EntryId | None = None,
 ) -> Any:
     return await call.api.run(details.output(call.api.store, kind, id, session, after, before))
-
-
-def routes(api: Api) -> list[BaseRoute]:
-    latest: asyncio.Task[Any] | None = None
-    began = 0.0
-
-    @endpoint("GET", "/dashboard/overview", READ)
-    async def get_overview(call: Call) -> Any:
-        """Every open page asks for this, so they share one reading."""
-        nonlocal latest, began
-        if not latest or (latest.done() and time.monotonic() > began + OVERVIEW_SECONDS):
-            latest, began = asyncio.ensure_future(api.run(overview.overview(api.store))), time.monotonic()
-        return await asyncio.shield(latest)
-
-    lists_and_search = [list_gates, list_commands, list_loops, search]
-    pages = [get_overview, get_history, get_command, get_content, get_loop, get_transcript, get_output]
-    return [get_page, get_file, *lists_and_search, *pages]
