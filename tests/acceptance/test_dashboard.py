@@ -219,6 +219,31 @@ def test_an_outage_is_shown_and_the_work_held_after_it_can_be_resumed(server, ow
     assert receipt.wait(30).ok
 
 
+def test_a_loop_is_interrupted_and_shut_down_and_held_work_is_ended_as_lost_and_dismissed(server, own_site, own_ui):
+    held, loop = own_site.loop("held").submit("cat"), own_site.loop()
+    server.client.save()
+    server.restart()
+    page = own_ui.open()
+    own_ui.button("End as lost…").click()
+    own_ui.confirm("End as lost")
+    assert held.wait(30).status == "lost"
+    expect(own_ui.card("Needs attention")).to_contain_text("1 command was lost")
+    own_ui.button("Dismiss").click()
+    page.reload()
+    expect(page.get_by_text("Nothing needs you")).to_be_visible()
+
+    machine, person = loop.submit("cat"), loop.say("hello")
+    own_ui.go(f"loops/{loop.id}")
+    own_ui.button("Interrupt…").click()
+    own_ui.confirm("Interrupt")
+    expect(page.get_by_role("status")).to_contain_text("Interrupted.")
+    assert (machine.wait(30).reason, own_site.producer.outcome(person.command_id).status) == ("interrupt", "queued")
+    own_ui.button("Shut down…").click()
+    own_ui.confirm("Shut down")
+    assert person.wait(30).reason == "shutdown"
+    expect(page.locator("h1")).to_contain_text("closed")
+
+
 def test_search_filters_and_paging_find_work_and_a_burst_adds_no_requests(site, ui):
     site.worker()
     failed = (
