@@ -104,6 +104,8 @@ def new_id(route: Route, key: Key | None) -> UUID:
 
 def input_request(route: Route, blocks: list[Block], key: Key | None, agency: int = MACHINE) -> Request:
     """A keyed command holds no time and nothing random, so that the same call gives the same bytes."""
+    if (route.loop_id and not route.loop_id.int) or (route.session_id and not route.session_id.int):
+        raise InvalidRequestError("the nil UUID cannot name a loop or a session: in a command it means none")
     command = UserInput(command_id=new_id(route, key), blocks=blocks, agency=agency)
     return _request(command, route, marshal_command(command))
 

@@ -37,6 +37,12 @@ def test_ids_follow_the_documented_rule(producer):
     assert producer.submit(PROTOCOL, "cat", key=7).command_id == uuid.uuid5(root, "job:test@1:7")
 
 
+@pytest.mark.parametrize("place", [{"name": uuid.UUID(int=0)}, {"name": "api", "session": uuid.UUID(int=0)}])
+def test_no_job_goes_to_the_nil_id_which_no_control_command_could_name(producer, place):
+    with pytest.raises(loopq.InvalidRequestError, match="nil UUID"):
+        producer.loop(**place, protocol=PROTOCOL).submit("act")
+
+
 def test_a_collision_writes_nothing(site, producer):
     first = site.loop().submit("cat", {"n": 1}, key="k")
     with pytest.raises(loopq.IdempotencyCollisionError) as raised:

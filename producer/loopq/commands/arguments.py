@@ -61,15 +61,23 @@ def _refuse_non_finite(value: object) -> None:
 
 def parse_json(text: bytes | str) -> Any:
     """Read JSON that a person wrote. A number that Python cannot hold exactly stays as Raw text."""
-    import json
-
     try:
         data = (text.encode() if isinstance(text, str) else text).removeprefix(b"\xef\xbb\xbf")
         check_text(data)
-        value = json.loads(data.decode(), parse_float=_exact_float, parse_int=_exact_int)
-        msgspec.json.format(data, indent=-1)  # json lets NaN and lone surrogates through
+        try:
+            return _decode_exactly(data)
+        except msgspec.DecodeError:
+            return _parse_slowly(data)
     except ValueError as error:
         raise CommandDecodeError(f"invalid JSON: {error}") from None
+
+
+def _parse_slowly(data: bytes) -> Any:
+    """Unlike msgspec, json takes integers of any length, and gives the line and column of a fault."""
+    import json
+
+    value = json.loads(data.decode(), parse_float=_exact_float, parse_int=_exact_int)
+    msgspec.json.format(data, indent=-1)  # json lets NaN and lone surrogates through
     return value
 
 
@@ -88,3 +96,6 @@ def _exact_float(text: str) -> float | Raw:
     except ArithmeticError:  # an exponent too large even for Decimal
         exact = False
     return number if exact else Raw(text.encode())
+
+
+_decode_exactly = msgspec.json.Decoder(float_hook=_exact_float).decode
