@@ -137,6 +137,12 @@ def test_a_slow_request_does_not_hold_up_those_behind_it(site, resident):
     assert site.producer.outcome(stuck.command_id).status == "running"
 
 
+def test_slow_requests_get_a_program_each(site, resident):
+    resident()
+    site.producer.send_many(site.producer.request(PROTOCOL, "act", {"tag": str(n), "ignore": True}) for n in range(14))
+    assert len({site.started(str(n)) for n in range(14)}) == 14
+
+
 def test_programs_are_recycled_after_enough_requests_and_when_idle(site, resident):
     resident(settings="max_requests = 3\nidle_timeout = 2")
     pids = [receipt.wait(30).report["pid"] for receipt in [site.loop().submit("act") for _ in range(7)]]

@@ -11,6 +11,7 @@ from msgspec import structs
 from loopq_worker.launch.client import Launcher
 from loopq_worker.launch.host import CANCEL_GRACE, clock, make_room_for
 from loopq_worker.launch.output import STDOUT_KEPT, TAIL
+from loopq_worker.launch.pace import STALL, Pace
 from loopq_worker.launch.records import Ended, Program
 from loopq_worker.launch.resident import Answer, Request, Resident
 
@@ -19,21 +20,15 @@ _SHARED_LEASE = -1
 _BUSY_ROUND, _IDLE_ROUND = 0.05, 0.5
 
 
-# Once a program has answered within _QUICK seconds, requests wait for it, since one warm process beats many cold ones.
-# When a request takes _STALL seconds, each of those that wait gets a program of its own.
-_QUICK, _STALL = 0.001, 0.01
-
-
 class _Line:
-    """One resident action's programs that have room, and the requests that wait behind its `latest`."""
+    """One resident action's programs that have room, and the requests that wait for one."""
 
-    quick = False
-    latest = 0
     timer: asyncio.TimerHandle | None = None
 
     def __init__(self) -> None:
         self.with_room: dict[Resident, None] = {}
         self.waiting: dict[int, tuple[int, bytes]] = {}
+        self.pace = Pace()
 
 
 class Executor(Launcher):
@@ -80,23 +75,21 @@ class Executor(Launcher):
         return self._dispatch(program)
 
     def _dispatch(self, program: int) -> None:
-        line = self._lines[program]
+        line, now = self._lines[program], clock()
         while line.waiting:
-            latest = self._requests.get(line.latest) if line.quick else None
-            if latest and latest.resident not in line.with_room:
-                if (left := latest.started + _STALL - clock()) > 0:
-                    line.timer = line.timer or self._loop.call_later(left, self._look_again, program)
-                    return
-                line.quick = False
-            line.latest = next(iter(line.waiting))
-            self._request(line.latest, program, *line.waiting.pop(line.latest))
+            if delay := line.pace.delay(now):
+                line.timer = line.timer or self._loop.call_later(min(delay, STALL), self._look_again, program)
+                return
+            job = next(iter(line.waiting))
+            self._request(job, program, *line.waiting.pop(job), now)
 
     def _look_again(self, program: int) -> None:
         self._lines[program].timer = None
         self._dispatch(program)
 
-    def _request(self, job: int, program: int, lease: int, stdin: bytes) -> None:
-        spec, now, with_room = self._specs[program], clock(), self._lines[program].with_room
+    def _request(self, job: int, program: int, lease: int, stdin: bytes, now: float) -> None:
+        spec, line = self._specs[program], self._lines[program]
+        with_room = line.with_room
         assert spec.residence
         if self._deadlines.get(lease, 0.0) <= now or self._closing:
             return self._report_later(Ended(job, "lapsed"))
@@ -108,6 +101,7 @@ class Executor(Launcher):
         resident.served += 1
         if len(resident.requests) >= spec.residence.max_in_flight or resident.served >= spec.residence.max_requests:
             del with_room[resident]
+            line.pace.filled(resident, not resident.answered_at, now)
         members = stdin[1:-1] if spec.residence.context else b'"arguments":' + stdin
         self._send(resident, b'{"id":%d,%b}\n' % (job, members))
         if not self._round_is_busy:
@@ -197,17 +191,19 @@ class Executor(Launcher):
             ends.append(self._end(answer.id, Ended(0, "exit", answer.status, False, stdout, overflow), now))
         residence = self._specs[resident.program].residence
         assert residence
-        resident.idle_since = now
+        line = self._lines[resident.program]
         if resident.served < residence.max_requests:
             if ends and not resident.fault and resident.job in self._residents:
-                self._lines[resident.program].with_room[resident] = None
+                line.with_room[resident] = None
         elif not resident.requests:
             self._retire(resident, now)
         if ends:
-            line = self._lines[resident.program]
-            line.quick = line.quick or ends[0].seconds < _QUICK
-            self._dispatch(resident.program)
-            self._flush_residents()
+            line.pace.answered(resident, ends[0].seconds if resident.answered_at else None, len(self._residents))
+            resident.answered_at = now
+            if line.waiting:
+                self._unflushed.add(resident)  # so that no flush is put off, at the cost of a turn of the loop
+                self._dispatch(resident.program)
+                self._flush_residents()
         self._report_ends(ends)
 
     def _on_launcher_ends(self, batch: list[Ended]) -> None:
@@ -218,8 +214,10 @@ class Executor(Launcher):
         self._report_ends(ends)
 
     def _bury(self, resident: Resident, ended: Ended) -> list[Ended]:
-        self._lines[resident.program].with_room.pop(resident, None)
+        line = self._lines[resident.program]
+        line.with_room.pop(resident, None)
         resident.close()
+        line.pace.answered(resident, None, len(self._residents))
         ended.stderr = resident.stderr
         if ended.how in ("exit", "signal") and (resident.fault or not ended.code):
             ended.how, ended.detail = "broken", resident.fault or "it exited without answering"
@@ -245,6 +243,6 @@ class Executor(Launcher):
             assert residence
             if resident.retired_at and now > resident.retired_at + CANCEL_GRACE:
                 self._replace(resident, "it did not exit at the end of its input")
-            elif not resident.requests and now > resident.idle_since + residence.idle_timeout:
+            elif not resident.requests and now > resident.answered_at + residence.idle_timeout:
                 self._retire(resident, now)
         self._plan_round()

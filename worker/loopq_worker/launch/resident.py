@@ -51,7 +51,7 @@ class Resident:
     """`job` is its number in the launcher. `fault` says why it is being killed, once it is."""
 
     served = 0
-    idle_since = 0.0
+    answered_at = 0.0
     retired_at = 0.0
     fault = ""
     stderr = b""
@@ -81,7 +81,7 @@ class Resident:
         self._unsent += line
 
     def flush(self) -> None:
-        if self._stdin < 0:
+        if self._stdin < 0 or not self._unsent:
             return
         try:
             del self._unsent[: os.write(self._stdin, self._unsent)]

@@ -116,7 +116,9 @@ class Slots:
             if isinstance(turn, Advance):
                 self._store(lease, claim, turn)
                 continue
-            held = lease.turns[claim.ref] = Held(turn, lease, payload.decode() if len(payload) <= RETURNED_BYTES else None)
+            held = lease.turns[claim.ref] = Held(
+                turn, lease, payload.decode() if len(payload) <= RETURNED_BYTES else None
+            )
             turn.stop = stops.get(claim.ref) or self._stop
             self._free -= 1
             self._apply(held, _moved(turn, turn.begin, now), now, claim.marked)

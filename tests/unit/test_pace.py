@@ -1,0 +1,46 @@
+import heapq
+import random
+
+import pytest
+
+from loopq_worker.launch.pace import COLD_STALL, NARROWEST, Pace
+
+
+def simulate(durations, slots=32, start_up=0.03):
+    """Gives the number of programs that were started, and the longest that the head of the line waited."""
+    pace, now, idle, busy, programs, longest = Pace(), 0.0, [], [], 0, 0.0
+    for seconds in durations:
+        asked = None
+        while True:
+            while busy and busy[0][0] <= now:
+                _, program, took = heapq.heappop(busy)
+                pace.answered(program, took, programs)
+                idle.append(program)
+            if len(busy) >= slots:
+                now = busy[0][0]
+                continue
+            asked = now if asked is None else asked
+            if not (delay := pace.delay(now)):
+                break
+            now = min(now + delay + 1e-9, busy[0][0])
+        new, longest = not idle, max(longest, now - asked)
+        programs += new
+        program = programs if new else idle.pop()
+        pace.filled(program, new, now)
+        heapq.heappush(busy, (now + seconds + new * start_up, program, None if new else seconds))
+    return programs, longest
+
+
+def test_a_backlog_of_quick_requests_starts_only_a_few_programs():
+    assert simulate([0.0001] * 5000)[0] == NARROWEST
+
+
+@pytest.mark.parametrize("seconds", [0.003, 0.05, 60])
+def test_slower_requests_come_to_use_every_slot(seconds):
+    assert simulate([seconds] * 2000)[0] == 32
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_no_mix_of_requests_holds_the_next_one_up_for_long(seed):
+    durations = random.Random(seed).choices([0.0001, 0.005, 30], [200, 10, 1], k=3000)
+    assert simulate(durations)[1] < COLD_STALL * 1.01
