@@ -82,6 +82,8 @@ def test_resume_releases_held_inputs_in_order(site, server):
     receipts, expected = site.load(loops=150, each=1)
     server.client.save()
     server.restart()
+    site.loop("later").submit("cat")
+    assert [each.loop for each in site.producer.loops() if each.state != "held"] == ["later"]
     site.worker()
     assert site.run("cat").ok and site.producer.status().hold == "unproven"
     assert len(site.producer.resume()) == 150

@@ -16,10 +16,18 @@ local function view_command(c)
   return view
 end
 
+-- Only a worker sets a loop aside as held, so until one comes to it, its next input tells.
+local function next_in_doubt(l)
+  local entry = not l.current and call('XRANGE', P .. 's:' .. l.ref, '-', '+', 'COUNT', '1')[1]
+  local c = load_command(l.current or entry and entry[2][2] or '')
+  return c and in_doubt(c)
+end
+
 local function view_loop(l)
   local session = l.ref:sub(-36)
+  local state = l.state == 'ready' and holding() and isolated(next_in_doubt, l) and 'held' or l.state
   return { ref = l.ref, id = l.ref:sub(1, 36), session = session, name = l.name, session_name = l.session_name,
-    protocol = l.protocol, state = l.state, backlog = l.backlog, current = l.current and l.current:sub(1, 36),
+    protocol = l.protocol, state = state, backlog = l.backlog, current = l.current and l.current:sub(1, 36),
     gate = l.turn and l.turn.gate and l.turn.gate.kind ~= 'child' and l.turn.gate.id,
     conclusions = l.conclusions, active_at = l.active_at,
     closed = is_closed(l.ref, session) }
