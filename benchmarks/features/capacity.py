@@ -1,6 +1,7 @@
 """What more workers give, and what one server can carry."""
 
 from benchmarks.features.rig import Rig, cpu_seconds
+from tests.support.servers import Cluster
 
 
 def workers():
@@ -15,17 +16,27 @@ def workers():
 
 
 def redis_cpu():
-    """the server's CPU for each action"""
+    """the server's CPU for each action; on a Cluster, that of its three primaries together"""
     for name, count, loops in ("batched", 40_000, 200), ("one at a time", 4000, 1):
         with Rig() as rig:
-            pid = rig.server.process.pid
-            start = cpu_seconds(pid)
-            if loops > 1:
-                rig.queue(count, "echo")
-            else:
-                for _ in range(count):
-                    rig.queue(1, "echo", 1)
-            admitted = cpu_seconds(pid)
-            rig.worker(), rig.finished(count)
-            admit, run = (admitted - start) / count, (cpu_seconds(pid) - admitted) / count
-            yield name, f"admit {admit * 1e6:.0f} µs, run {run * 1e6:.0f} µs: {1 / (admit + run):,.0f} actions/s a core"
+            yield name, _cost(rig, [rig.server], count, loops)
+    with Cluster() as cluster, Rig(cluster.url) as rig:
+        yield "batched, on a Cluster", _cost(rig, cluster.primaries, 40_000, 2000)
+
+
+def _cost(rig, servers, count, loops):
+    def used():
+        return [cpu_seconds(server.process.pid) for server in servers]
+
+    start = used()
+    if loops > 1:
+        rig.queue(count, "echo", loops)
+    else:
+        for _ in range(count):
+            rig.queue(1, "echo", 1)
+    admitted = sum(used())
+    rig.worker(), rig.finished(count)
+    end = used()
+    admit, run = (admitted - sum(start)) / count, (sum(end) - admitted) / count
+    busiest = max(after - before for before, after in zip(start, end, strict=True))
+    return f"admit {admit * 1e6:.0f} µs, run {run * 1e6:.0f} µs: {count / busiest:,.0f} actions/s with a core each"

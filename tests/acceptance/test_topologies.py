@@ -3,6 +3,7 @@
 import shutil
 import subprocess
 import time
+import uuid
 
 import pytest
 from redis.crc import key_slot
@@ -117,6 +118,16 @@ def test_a_cluster_spreads_partitions_over_its_nodes(tmp_path):
     with Cluster() as cluster, Site(tmp_path, cluster.url) as site:
         exercise(site)
         assert site.producer.status().partitions == 16 and all(node.client.dbsize() for node in cluster.nodes)
+
+
+def test_a_busy_partition_does_not_starve_another(tmp_path, server):
+    with Site(tmp_path / "site", server.url + "?partitions=2") as site:
+        busy, quiet = (site.producer.session(uuid.UUID(int=n)) for n in (2, 3))
+        site.producer.send_many(busy.loop(str(n % 50), protocol=PROTOCOL).request("cat") for n in range(10_000))
+        site.worker("--concurrency", 4)
+        until(lambda: site.producer.status().finished > 20)
+        assert quiet.loop("one", protocol=PROTOCOL).submit("cat").wait(60).ok
+        assert site.producer.status().queued > 1000
 
 
 def test_a_cluster_promotes_a_replica_under_load(tmp_path):

@@ -19,6 +19,7 @@ from loopq_worker.turns.turn import Turn
 if TYPE_CHECKING:
     from loopq_worker.runtime.lease import Lease
 
+STINT = 0.05
 LINES_BYTES = 16 << 10
 RETURNED_BYTES = 1024  # Redis finds larger bytes for itself sooner than it reads them from us
 
@@ -59,7 +60,7 @@ def _moved(turn: Turn, move: Callable[..., T], *arguments: object) -> T | Advanc
 
 class Slots:
     """Leases take turns at the free slots, one at a time and in the order that they found work, so that no partition
-    starves another."""
+    starves another. Each has them for STINT seconds, in which one exchange both stores its turns and replaces them."""
 
     def __init__(self, config: Config, options: Options, witness: int) -> None:
         programs = programs_of(config)
@@ -70,6 +71,8 @@ class Slots:
         self._jobs: dict[int, Held] = {}
         self._job_numbers = count(1)
         self._asking: Lease | None = None
+        self._favoured: Lease | None = None
+        self._stint_ends = 0.0
         self._hungry: dict[Lease, None] = {}
         self._limited: dict[Lease, None] = {}
         self._offers = {service.name: _offer(service, options) for service in config.services}
@@ -81,8 +84,10 @@ class Slots:
 
     def reserve(self, lease: "Lease") -> int:
         """How many new turns this lease may ask for."""
-        if self._asking or self._free <= 0 or next(iter(self._hungry), lease) is not lease:
+        if self._asking or self._free <= 0 or self._next_in_line() not in (None, lease):
             return 0
+        if lease is not self._favoured:
+            self._favoured, self._stint_ends = lease, clock() + STINT
         self._asking = lease
         self._hungry.pop(lease, None)
         self._rotation.append(self._rotation.pop(0))
@@ -139,8 +144,13 @@ class Slots:
                 self._release(held)
 
     def _wake_next(self) -> None:
-        if self._hungry and self._free > 0 and not self._asking:
-            next(iter(self._hungry)).wake()
+        if self._free > 0 and not self._asking and (lease := self._next_in_line()):
+            lease.wake()
+
+    def _next_in_line(self) -> "Lease | None":
+        if self._favoured in self._hungry and clock() < self._stint_ends:
+            return self._favoured
+        return next(iter(self._hungry), None)
 
     def _stop_turn(self, held: Held, reason: str) -> None:
         if not held.turn.stop:
