@@ -1,5 +1,6 @@
 """A submission as a JSON object: a line of `loopq submit --file`."""
 
+from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -7,6 +8,8 @@ from msgspec import Struct
 
 from loopq.errors import InvalidRequestError
 from loopq.requests import Request, input_request, make_route, run_blocks, tool_use
+
+_route = lru_cache(1024)(make_route)  # deriving ids from names is a quarter of the work
 
 
 class JobStep(Struct, forbid_unknown_fields=True):
@@ -31,7 +34,7 @@ class Job(Struct, forbid_unknown_fields=True, kw_only=True):
             raise InvalidRequestError("a job has either an action, with its arguments, or steps")
         if self.loop is None and self.protocol is None:
             raise InvalidRequestError("a job needs a protocol, or a loop that exists")
-        route = make_route(self.session, self.loop, self.protocol)
+        route = _route(self.session, self.loop, self.protocol)
         if self.action is not None and self.intent is None:
             return input_request(route, [tool_use(self.action, self.arguments)], self.key)
         steps = self.steps if self.action is None else [JobStep(self.action, self.arguments)]

@@ -28,7 +28,7 @@ from loopq.store.flow import Flow
 from loopq.store.retry import Transient
 
 DEFAULT_MAX_BACKLOG = 100_000
-BATCH = 200
+BATCH = 100  # 200 is 4% faster, but then a script that makes new loops can take over 10 ms
 BATCH_BYTES = 1 << 20
 
 
