@@ -128,6 +128,20 @@ def test_a_long_backlog_does_not_starve_another_loop(site):
     assert site.starts().index("short") == 1
 
 
+def test_commands_of_any_size_keep_their_bytes_and_their_place_in_line(site):
+    sizes = [0, 300, 500, 2000, 4000, 4200, *[200_000] * 8, 1]  # more bytes than one exchange hands out
+    cursor = site.producer.cursor()
+    receipts = site.producer.send_many(
+        site.loop(f"l{n}").request("cat", {"text": "é" * size}) for n, size in enumerate(sizes)
+    )
+    site.worker()
+    for receipt, size in zip(receipts, sizes, strict=True):
+        assert receipt.wait(30).report == {"text": "é" * size}
+        assert json.loads(bytes(site.producer.command(receipt.command_id).blocks[0].input)) == {"text": "é" * size}
+    started = [event.command_id for event in site.producer.events(cursor, timeout=0) if event.type == "started"]
+    assert started == [receipt.command_id for receipt in receipts]
+
+
 def test_order_holds_while_workers_join_and_leave(site):
     first = site.worker(processes=2)
     receipts, expected = site.load(loops=3, each=40)

@@ -43,6 +43,11 @@ def test_no_job_goes_to_the_nil_id_which_no_control_command_could_name(producer,
         producer.loop(**place, protocol=PROTOCOL).submit("act")
 
 
+def test_a_capability_that_is_not_unicode_is_refused_in_words(producer):
+    with pytest.raises(loopq.InvalidRequestError, match="not valid Unicode"):
+        producer.session("s").revoke("\udcff")
+
+
 def test_a_collision_writes_nothing(site, producer):
     first = site.loop().submit("cat", {"n": 1}, key="k")
     with pytest.raises(loopq.IdempotencyCollisionError) as raised:

@@ -10,7 +10,7 @@ from uuid import UUID
 import msgspec
 from redis.exceptions import MovedError, NoScriptError, RedisError, ResponseError
 
-from loopq.errors import LoopqError, StoreError, TransportError
+from loopq.errors import InvalidRequestError, LoopqError, StoreError, TransportError
 from loopq.store import checks, keys, scripts
 from loopq.store.endpoint import Endpoint
 from loopq.store.flow import Address, Flow, NotSent, Send, T
@@ -62,7 +62,10 @@ class Store:
         self, partition: int, script: scripts.Script, request: Any, confirm: bool = False
     ) -> Flow[tuple[Any, list[bytes]]]:
         """As `call`, but it gives the attachments too."""
-        packed = pack(request)
+        try:
+            packed = pack(request)
+        except UnicodeEncodeError as error:
+            raise InvalidRequestError(f"{error.object[:100]!r} is not valid Unicode") from None
         reply = yield from self.retry(lambda: self.script(partition, script, packed, confirm))
         return unpack(reply[2]), reply[3:]
 
