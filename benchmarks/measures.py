@@ -88,11 +88,11 @@ MEASURES = {
         "benchmarks.timing:drain",
         "jobs/s",
         [
-            Row("loopq", LOOPQ, 30_000, ECHO),
+            Row("loopq", LOOPQ, 50_000, ECHO),
             Row("dramatiq", DRAMATIQ, 3000),
-            Row("dramatiq-function", DRAMATIQ, 5000, ECHO),
-            Row("huey-function", HUEY, 5000, ECHO),
-            Row("taskiq-function", TASKIQ, 5000, ECHO),
+            Row("dramatiq-function", DRAMATIQ, 15_000, ECHO),
+            Row("huey-function", HUEY, 15_000, ECHO),
+            Row("taskiq-function", TASKIQ, 15_000, ECHO),
         ],
     ),
     "bulk": Measure(
