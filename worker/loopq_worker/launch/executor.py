@@ -21,13 +21,14 @@ _BUSY_ROUND, _IDLE_ROUND = 0.05, 0.5
 
 
 class _Line:
-    """One resident action's programs that have room, and the requests that wait for one."""
+    """One resident action's programs that have room, the requests that wait for one, and the ends yet to be reported."""
 
     timer: asyncio.TimerHandle | None = None
 
     def __init__(self) -> None:
         self.with_room: dict[Resident, None] = {}
         self.waiting: dict[int, tuple[int, bytes]] = {}
+        self.ends: list[Ended] = []
         self.pace = Pace()
 
 
@@ -84,8 +85,10 @@ class Executor(Launcher):
             self._request(job, program, *line.waiting.pop(job), now)
 
     def _look_again(self, program: int) -> None:
-        self._lines[program].timer = None
+        line = self._lines[program]
+        line.timer = None
         self._dispatch(program)
+        self._report_line(line)
 
     def _request(self, job: int, program: int, lease: int, stdin: bytes, now: float) -> None:
         spec, line = self._specs[program], self._lines[program]
@@ -204,7 +207,16 @@ class Executor(Launcher):
                 self._unflushed.add(resident)  # so that no flush is put off, at the cost of a turn of the loop
                 self._dispatch(resident.program)
                 self._flush_residents()
-        self._report_ends(ends)
+        line.ends += ends
+        # With half of the work done and half waiting, the store and the programs work at the same time. While any
+        # waits there is a timer, so no end is kept for longer than STALL.
+        if len(line.ends) >= len(line.waiting):
+            self._report_line(line)
+
+    def _report_line(self, line: _Line) -> None:
+        if line.ends:
+            ends, line.ends = line.ends, []
+            self._report_ends(ends)
 
     def _on_launcher_ends(self, batch: list[Ended]) -> None:
         ends = [ended for ended in batch if ended.job >= 0]
