@@ -21,7 +21,7 @@ _BUSY_ROUND, _IDLE_ROUND = 0.05, 0.5
 
 
 class _Line:
-    """One resident action's programs that have room, the requests that wait for one, and the ends yet to be reported."""
+    """One resident action's programs that have room, the requests that wait for one, and the unreported ends."""
 
     timer: asyncio.TimerHandle | None = None
 
