@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from loopq.scheduling import ScheduledReceipt
     from loopq.sending import Receipt
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "AmbiguousIdError",
