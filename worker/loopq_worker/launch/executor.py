@@ -204,7 +204,7 @@ class Executor(Launcher):
             line.pace.answered(resident, ends[0].seconds if resident.answered_at else None, len(self._residents))
             resident.answered_at = now
             if line.waiting:
-                self._unflushed.add(resident)  # so that no flush is put off, at the cost of a turn of the loop
+                self._unflushed.add(resident)  # keeps `_send` from scheduling a flush: one follows here
                 self._dispatch(resident.program)
                 self._flush_residents()
         line.ends += ends
